@@ -1,0 +1,1 @@
+"""Which sound classifier should go on which device?"""

@@ -1,0 +1,1 @@
+"""Decoding, front-end tables and augmentation."""

@@ -1,0 +1,1 @@
+"""A .tflite graph and a front end to C."""

@@ -1,0 +1,1 @@
+"""Plans a study, caches its stages and runs them."""

@@ -1,0 +1,29 @@
+"""Where shipped files, data and the cache are."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def shipped(folder: str) -> Path:
+    """`studies`, `datasets`, `models`, `platforms` or `firmware`, in a wheel or a checkout."""
+    packaged = _PACKAGE / "shipped"
+    return (packaged if packaged.is_dir() else _PACKAGE.parents[1]) / folder
+
+
+def cache_folder() -> Path:
+    named = os.environ.get("STUDY_CACHE")
+    return Path(named or platformdirs.user_cache_path("soundstudy")).expanduser().absolute()
+
+
+def download_folder() -> Path:
+    return cache_folder() / "data"
+
+
+def data_folders() -> list[Path]:
+    """Where datasets and pretrained weights are looked up, in order."""
+    named = os.environ.get("STUDY_DATA")
+    return [*([Path(named).expanduser().absolute()] if named else []), download_folder()]

@@ -1,0 +1,1 @@
+"""Model families, training and conversion to a Bundle."""

@@ -1,0 +1,1 @@
+"""Runners: a Bundle and PCM windows to scores and timings."""

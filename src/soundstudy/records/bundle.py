@@ -1,0 +1,159 @@
+"""A trained model as it is deployed, and its format on disk. Loading one runs no code."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundstudy.errors import InputError
+from soundstudy.records.frontend import Frontend, FrontendSettings
+
+FORMAT_VERSION = 1
+MAX_MODEL_BYTES = 256 * 2**20
+STAGE_NAMES = (("model",), ("backbone", "head"))
+_TABLE_TYPE = "<f4"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One .tflite graph with a batch of 1. Its float or int8 output feeds the next stage."""
+
+    name: str
+    tflite: bytes
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    confidence: float = 0.0  # a best score below this answers `unknown`
+    level_dbfs: float | None = None  # a window whose RMS level is below this is skipped
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    model: str
+    precision: str  # of the last stage
+    frontend: Frontend
+    hop_samples: int  # between windows; a multiple of the front end's frame hop
+    stages: tuple[Stage, ...]  # the last one gives class probabilities
+    class_names: tuple[str, ...]
+    params: int
+    macs: int
+    thresholds: Thresholds = Thresholds()  # noqa: RUF009 - frozen
+    notes: tuple[str, ...] = ()  # what every table must say of this model
+
+    @property
+    def window_ms(self) -> float:
+        return 1000 * self.frontend.settings.window_samples / self.frontend.settings.sample_rate_hz
+
+    @property
+    def hop_ms(self) -> float:
+        return 1000 * self.hop_samples / self.frontend.settings.sample_rate_hz
+
+    @cached_property
+    def digest(self) -> str:
+        parts = (hashlib.sha256(data).digest() for data in self.files().values())
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
+    def files(self) -> dict[str, bytes]:
+        description = {
+            "format_version": FORMAT_VERSION,
+            "model": self.model,
+            "precision": self.precision,
+            "frontend": asdict(self.frontend.settings),
+            "hop_samples": self.hop_samples,
+            "stages": [stage.name for stage in self.stages],
+            "class_names": self.class_names,
+            "params": self.params,
+            "macs": self.macs,
+            "thresholds": asdict(self.thresholds),
+            "notes": self.notes,
+        }
+        return {
+            "bundle.json": json.dumps(description, indent=2).encode(),
+            "taper.npy": _table_bytes(self.frontend.taper),
+            "mel.npy": _table_bytes(self.frontend.mel),
+            **{f"{stage.name}.tflite": stage.tflite for stage in self.stages},
+        }
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, data in self.files().items():
+            (folder / name).write_bytes(data)
+
+
+def load_bundle(folder: Path) -> Bundle:
+    try:
+        return _load(folder)
+    except (OSError, EOFError, ValueError, KeyError, TypeError, RecursionError) as error:
+        cause = f"bundle.json lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{folder} is not a readable bundle: {cause}") from error
+
+
+def read_model_file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            too_large = path.stat().st_size > MAX_MODEL_BYTES
+            data = b"" if too_large else stream.read(MAX_MODEL_BYTES)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if too_large:
+        raise InputError(f"{path}: larger than the limit of {MAX_MODEL_BYTES >> 20} MiB.")
+    return data
+
+
+def _load(folder: Path) -> Bundle:
+    described = json.loads(read_model_file(folder / "bundle.json"))
+    if described["format_version"] != FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {described['format_version']}, and this release reads "
+            f"version {FORMAT_VERSION}. Upgrade soundstudy."
+        )
+    if tuple(described["stages"]) not in STAGE_NAMES:
+        raise ValueError(f"unknown stages {described['stages']}")
+    settings = FrontendSettings(**described["frontend"])
+    hop_samples = int(described["hop_samples"])
+    if hop_samples < 1 or hop_samples % settings.frame_hop_samples:
+        raise ValueError("hop_samples is not a multiple of frame_hop_samples")
+    level_dbfs = described["thresholds"]["level_dbfs"]
+    return Bundle(
+        model=str(described["model"]),
+        precision=str(described["precision"]),
+        frontend=Frontend(
+            settings,
+            _read_table(folder / "taper.npy", (settings.frame_samples,)),
+            _read_table(folder / "mel.npy", (settings.bands, settings.fft_size // 2 + 1)),
+        ),
+        hop_samples=hop_samples,
+        stages=tuple(
+            Stage(name, read_model_file(folder / f"{name}.tflite")) for name in described["stages"]
+        ),
+        class_names=tuple(map(str, described["class_names"])),
+        params=int(described["params"]),
+        macs=int(described["macs"]),
+        thresholds=Thresholds(
+            float(described["thresholds"]["confidence"]),
+            None if level_dbfs is None else float(level_dbfs),
+        ),
+        notes=tuple(map(str, described["notes"])),
+    )
+
+
+def _table_bytes(table: NDArray[np.float32]) -> bytes:
+    stream = io.BytesIO()
+    np.save(stream, np.ascontiguousarray(table, _TABLE_TYPE))
+    return stream.getvalue()
+
+
+def _read_table(path: Path, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    # Mapping checks the header's shape against the file before anything is allocated.
+    table = np.lib.format.open_memmap(path, mode="r")
+    if table.shape != shape or table.dtype != _TABLE_TYPE or not np.isfinite(table).all():
+        raise ValueError(f"{path.name} does not hold {shape} finite float32 values")
+    return np.array(table)

@@ -1,0 +1,68 @@
+"""What a dataset holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A labelled span of a file. Adapters give what they know; the loader fills in the rest."""
+
+    path: Path
+    label: str
+    fold: int | None = None
+    source: str = ""  # the recording that it was cut from
+    group: str | None = None  # a site or sensor, kept on one side of every split
+    start_s: float = 0.0
+    end_s: float | None = None  # None: to the end of the file
+    salience: Literal["foreground", "background"] | None = None
+    name: str = ""  # unique in its dataset and free of machine paths, for predictions
+    duration_s: float = 0.0
+    digest: str = ""  # of the file's bytes and the span
+
+
+@dataclass(frozen=True)
+class Event:
+    label: str
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A long file in which every event is labelled, so that it can be scored as a stream."""
+
+    whole: Clip  # all of the file, with its fold; the label is empty
+    events: tuple[Event, ...]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    clips: tuple[Clip, ...]
+    class_names: tuple[str, ...]
+    official_folds: bool = False  # False when soundstudy made the folds
+    partial: bool = False
+    synthetic: bool = False
+    skipped: tuple[str, ...] = ()  # unreadable clips that the study chose to leave out
+    notes: tuple[str, ...] = ()  # such as identical audio in two folds
+    recordings: tuple[Recording, ...] = ()
+    background_class: str | None = None  # the class that stands for unlabelled time
+
+    @property
+    def folds(self) -> list[int]:
+        return sorted({clip.fold for clip in self.clips if clip.fold is not None})
+
+
+@dataclass(frozen=True)
+class Split:
+    """Positions in `Manifest.clips`. The final model's split has no fold and no test clips."""
+
+    fold: int | None
+    train: tuple[int, ...]
+    validation: tuple[int, ...]
+    test: tuple[int, ...]
+    validated_on: str  # for reports: "previous fold", "15% of training recordings", "nothing"

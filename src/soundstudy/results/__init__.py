@@ -1,0 +1,1 @@
+"""Metrics, statistics, MLflow, tables and plots."""

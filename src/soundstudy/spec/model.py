@@ -1,0 +1,28 @@
+"""What every model's entry says. A family is a subclass that adds its own sizes."""
+
+from pydantic import Field
+
+from soundstudy.records.frontend import FrontendSettings
+from soundstudy.spec.settings import Entry, Settings
+
+
+class Published(Settings):
+    """A paper's figures for one dataset, and for one precision and platform if it names them."""
+
+    paper: str
+    dataset: str
+    precision: str | None = None
+    platform: str | None = None
+    figures: dict[str, float]  # under the row's keys: accuracy, f1_macro, head_ms, ...
+
+
+class ModelSettings(Entry):
+    family: str
+    frontend: FrontendSettings = FrontendSettings()
+    hop_frames: int | None = Field(None, ge=1)  # between windows; by default a window's frames
+    max_windows: int | None = Field(None, ge=1)  # of each clip, from its start
+    published: tuple[Published, ...] = ()
+
+    @property
+    def hop_samples(self) -> int:
+        return (self.hop_frames or self.frontend.frames) * self.frontend.frame_hop_samples

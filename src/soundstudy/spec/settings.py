@@ -1,0 +1,47 @@
+"""The base of everything that a YAML file can say.
+
+Scalars arrive as text and each field's type converts them, so a class may be called `007` or `no`.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from soundstudy.spec.text import Text
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        use_attribute_docstrings=False,
+    )
+
+
+def _beside_its_file(value: Any) -> Any:
+    if not isinstance(value, Text):
+        return value
+    return (value.folder / Path(value.replace("\\", "/")).expanduser()).resolve()
+
+
+def _as_yaml_reads_it(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _as_yaml_reads_it(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_yaml_reads_it(item) for item in value]
+    return value.typed if isinstance(value, Text) else value
+
+
+UserPath = Annotated[Path, BeforeValidator(_beside_its_file)]
+FreeValues = Annotated[dict[str, Any], BeforeValidator(_as_yaml_reads_it)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class Entry(Settings):
+    """A dataset, model or platform of the catalogue."""
+
+    name: Name
+    description: str = ""

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def _folder_in(variable, holding):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} does not name a folder with {holding}")
+    return Path(os.environ[variable])
+
+
+def pytest_configure():
+    # Tests change directory.
+    for variable in ("STUDY_DATA", "STUDY_REFERENCE"):
+        if os.environ.get(variable):
+            os.environ[variable] = str(Path(os.environ[variable]).resolve())
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return _folder_in("STUDY_DATA", "ESC-10, UrbanSound8K and YAMNet")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return _folder_in("STUDY_REFERENCE", "reference models, metadata and tools")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps tests out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STUDY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
