@@ -45,7 +45,7 @@ class Bundle:
     class_names: tuple[str, ...]
     params: int
     macs: int
-    thresholds: Thresholds = Thresholds()  # noqa: RUF009 - frozen
+    thresholds: Thresholds = Thresholds()
     notes: tuple[str, ...] = ()  # what every table must say of this model
 
     @property

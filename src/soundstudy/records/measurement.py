@@ -47,7 +47,7 @@ class Budget:
     flash_bytes: int | None = None
 
     def verdict(self, cpu_load: float, ram_bytes: int, flash_bytes: int, source: Source) -> Verdict:
-        """`marginal` is an emulated load so near the limit, on either side, that silicon decides."""
+        """`marginal` is an emulated load too near the limit, on either side, to tell."""
         for used, limit in ((ram_bytes, self.ram_bytes), (flash_bytes, self.flash_bytes)):
             if limit is not None and used > limit:
                 return "over"
