@@ -1,0 +1,106 @@
+"""What the engine asks of a model family, and the records that pass between them."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundstudy.models.recipe import Recipe
+from soundstudy.records.bundle import Bundle
+from soundstudy.spec.model import ModelSettings
+
+PRECISIONS = ("float32", "int8", "int8-qat")
+
+Advance = Callable[[float], None]  # takes the share done, 0..1
+ClipFeatures = Sequence[list[NDArray[Any]]]  # [clip][array]
+
+
+class Extractor(Protocol):
+    """Turns one clip into arrays that the engine caches. Frozen, hashable and picklable."""
+
+    @property
+    def sample_rate_hz(self) -> int: ...
+
+    def identity(self) -> str:
+        """A digest of its settings, code and weights; never of a fold or a head."""
+
+    def __call__(self, pcm: NDArray[np.int16]) -> list[NDArray[Any]]:
+        """Arrays of shape (steps, width), all of one type and width."""
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    labels: NDArray[np.int64]
+    features: dict[str, ClipFeatures]  # by the extractor's name
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    train: Examples
+    validation: Examples  # may be empty
+    class_names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class History:
+    curves: dict[str, list[float]]  # per epoch: loss, accuracy, val_loss, val_accuracy, ...
+    chosen_epoch: int  # counted from 1
+
+
+class Family(ModelSettings):
+    """A model's settings and its stages. Only `train`, `convert` and `untrained` are heavy."""
+
+    training: Recipe = Recipe()
+
+    @property
+    def trainable(self) -> bool:
+        return True
+
+    def precisions(self) -> tuple[str, ...]:
+        return PRECISIONS
+
+    def prepare(self) -> None:
+        """Download weights or check the user's files. Called before anything else."""
+
+    def extractors(self) -> dict[str, Extractor]:
+        """For training clips."""
+        return self.validation_extractors()
+
+    @abstractmethod
+    def validation_extractors(self) -> dict[str, Extractor]:
+        """For validation clips: nothing that only augmentation or a teacher needs."""
+
+    @abstractmethod
+    def training_identity(self) -> str:
+        """A digest of all that `train` depends on, apart from its arguments."""
+
+    @abstractmethod
+    def conversion_identity(self, precision: str) -> str:
+        """A digest of all that `convert` depends on, apart from its arguments."""
+
+    @abstractmethod
+    def train(self, data: TrainingData, seed: int, folder: Path, advance: Advance) -> History:
+        """Write the chosen epoch's weights into `folder`."""
+
+    @abstractmethod
+    def convert(
+        self,
+        data: TrainingData,
+        seed: int,
+        trained_folder: Path | None,
+        precision: str,
+        advance: Advance,
+    ) -> Bundle:
+        """Calibrate on, and for `int8-qat` fine-tune on, the data that `train` was given."""
+
+    @abstractmethod
+    def untrained(self, class_count: int, precision: str) -> Bundle:
+        """The same graph with random weights, for profiling."""
+
+    @abstractmethod
+    def rough_seconds(self, clip_count: int, audio_s: float) -> float:
+        """Of one training on one core."""
