@@ -1,8 +1,9 @@
 """How a study splits its data and counts its answers."""
 
-from typing import Annotated, Any, Literal
+from collections import Counter
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from soundstudy.records.outcome import Protocol, Voting
 from soundstudy.spec.settings import Settings
@@ -15,11 +16,21 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise ValueError(f"{value} is listed twice")
+    return values
+
+
+Item = TypeVar("Item")
+Several = Annotated[tuple[Item, ...], BeforeValidator(as_list), Field(min_length=1)]
+Distinct = Annotated[Several[Item], AfterValidator(distinct)]
+
+
 class Evaluation(Settings):
-    folds: Literal["all"] | Annotated[tuple[int, ...], Field(min_length=1)] = "all"
+    folds: Literal["all"] | Distinct[int] = "all"
     voting: Voting = "mean"
     overlap: Annotated[float, Field(ge=0, lt=1)] | None = None  # replaces each model's own hop
     validation: Validation = "fold"
-    protocol: Annotated[tuple[Protocol, ...], BeforeValidator(as_list), Field(min_length=1)] = (
-        "folds",
-    )
+    protocol: Distinct[Protocol] = ("folds",)

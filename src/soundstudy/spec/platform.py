@@ -66,5 +66,9 @@ class PlatformSettings(Entry):
         """Whether all other work must stop while this platform is timed."""
         return False
 
+    def precheck(self, bundle: Bundle) -> str | None:
+        """What can be said without the device: UnsupportedError, or a note for the row."""
+        return None
+
     def limits(self) -> Budget:
         return Budget(**self.budget.model_dump())

@@ -1,0 +1,121 @@
+"""The named datasets, models and platforms: the shipped ones and the user's own."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from soundstudy.locations import shipped
+from soundstudy.spec.dataset import DatasetSettings
+from soundstudy.spec.model import ModelSettings
+from soundstudy.spec.platform import PlatformSettings
+from soundstudy.spec.plugins import Group, load_plugin
+from soundstudy.spec.text import place_of
+from soundstudy.spec.validation import at, unknown, validate
+from soundstudy.spec.yaml_files import read_mapping
+
+Kind = Literal["dataset", "model", "platform"]
+KINDS: tuple[Kind, ...] = ("dataset", "model", "platform")
+# The key that names each kind's plug-in, and where it is found.
+PLUGIN_KEYS: dict[Kind, tuple[str, Group]] = {
+    "dataset": ("adapter", "adapters"),
+    "model": ("family", "families"),
+    "platform": ("runner", "runners"),
+}
+FORMAT_VERSION = 1
+# A paper's figures describe its model; only these keys may change under them.
+_KEEPS_PUBLISHED = {"name", "description", "training", "published"}
+
+
+class Catalogue:
+    """An entry is a name, or a mapping with `use: NAME` and the keys that it changes."""
+
+    def __init__(self, own_folder: Path | None = None) -> None:
+        self._own_folder = own_folder or Path()
+        self._read = cache(read_mapping)
+        self.replaced: set[Path] = set()  # the user's files that were used in a shipped one's stead
+
+    def dataset(self, entry: Any) -> DatasetSettings:
+        return self._settings("dataset", entry)
+
+    def model(self, entry: Any) -> ModelSettings:
+        return self._settings("model", entry)
+
+    def platform(self, entry: Any) -> PlatformSettings:
+        return self._settings("platform", entry)
+
+    def files(self, kind: Kind) -> dict[str, list[Path]]:
+        """Each name's files; the user's own comes before a shipped one of the same name."""
+        found: dict[str, list[Path]] = {}
+        for folder in (self._own_folder / f"{kind}s", shipped(f"{kind}s")):
+            for path in yaml_files(folder):
+                same_name = found.setdefault(path.stem, [])
+                if all(path.read_bytes() != other.read_bytes() for other in same_name):
+                    same_name.append(path)
+        return dict(sorted(found.items()))
+
+    def expand(self, kind: Kind, entry: Any, within: tuple[Path, ...] = ()) -> dict[str, Any]:
+        """The entry merged over all that it uses, not yet validated."""
+        changes = as_mapping(kind, entry)
+        name = changes.pop("use", None)
+        if name is None:
+            return changes
+        path = self._file(kind, name, within)
+        base = self.expand(kind, checked_version(self._read(path)), (*within, path))
+        if changes.keys() - _KEEPS_PUBLISHED:
+            base.pop("published", None)
+        return merge(base | {"name": name}, changes)
+
+    def _file(self, kind: Kind, name: Any, within: tuple[Path, ...]) -> Path:
+        files, place = self.files(kind), place_of(name)
+        if not isinstance(name, str):
+            raise at(place, f"`use` takes the name of one {kind}.")
+        if name not in files:
+            raise at(place, unknown(kind, name, files, "`study list` shows them all."))
+        unused = [path for path in files[name] if path not in within]
+        if not unused:
+            raise at(place, f"the {kind} '{name}' uses itself.")
+        if len(unused) > 1:
+            self.replaced.add(unused[0])
+        return unused[0]
+
+    def _settings(self, kind: Kind, entry: Any) -> Any:
+        given, place = self.expand(kind, entry), place_of(entry)
+        key, group = PLUGIN_KEYS[kind]
+        if not isinstance(given.get(key), str):
+            raise at(place, f"say which {kind} this starts from, with `use: NAME`.")
+        plugin = load_plugin(group, given[key])
+        return validate(DatasetSettings if kind == "dataset" else plugin, given, place)
+
+
+def yaml_files(folder: Path) -> list[Path]:
+    paths = sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")])
+    return [path for path in paths if not path.name.startswith(".")]
+
+
+def as_mapping(kind: str, entry: Any) -> dict[str, Any]:
+    if isinstance(entry, str):
+        return {"use": entry}
+    if not isinstance(entry, dict):
+        raise at(place_of(entry), f"a {kind} is a name, or a mapping such as {{use: NAME}}.")
+    return dict(entry)
+
+
+def checked_version(content: dict[str, Any]) -> dict[str, Any]:
+    """A file's content without its `format_version`, which is 1 where it is left out."""
+    version = content.get("format_version", FORMAT_VERSION)
+    if str(version) != str(FORMAT_VERSION):
+        raise at(
+            place_of(version, place_of(content)),
+            f"this release reads format_version {FORMAT_VERSION}, not {version}. "
+            "Upgrade soundstudy.",
+        )
+    return {key: value for key, value in content.items() if key != "format_version"}
+
+
+def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge at every depth. A changed key is the change's own, so errors name its line."""
+    merged = {key: value for key, value in base.items() if key not in changes}
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both else value
+    return merged

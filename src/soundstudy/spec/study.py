@@ -1,0 +1,148 @@
+"""Reads a study file into checked settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from soundstudy.errors import InputError
+from soundstudy.locations import shipped
+from soundstudy.spec.catalogue import FORMAT_VERSION, Catalogue, checked_version, yaml_files
+from soundstudy.spec.dataset import DatasetSettings
+from soundstudy.spec.evaluation import Distinct, Evaluation, Several
+from soundstudy.spec.model_entries import Candidate, count_models, expand_models
+from soundstudy.spec.monitoring import Monitoring
+from soundstudy.spec.overrides import apply_override
+from soundstudy.spec.platform import PlatformSettings
+from soundstudy.spec.settings import Entry, Name, Settings
+from soundstudy.spec.text import place_of
+from soundstudy.spec.validation import at, unknown, validate
+from soundstudy.spec.yaml_files import read_mapping
+
+MAX_CELLS = 10_000
+Precision = Literal["float32", "int8", "int8-qat"]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class StudyOptions(Settings):
+    name: Name
+    description: str = ""
+    precisions: Distinct[Precision] = ("float32", "int8")
+    evaluation: Evaluation = Field(default_factory=Evaluation)
+    seeds: Distinct[Seed] = Field((0,), max_length=100)
+    final_model: bool = False
+    published: bool = False
+    monitoring: Monitoring = Field(default_factory=Monitoring)
+
+
+class StudyFile(StudyOptions):
+    datasets: Several[Any]
+    models: Several[Any]
+    platforms: Several[Any] = ("laptop",)
+    training: dict[str, Any] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Study:
+    file: Path
+    options: StudyOptions
+    datasets: tuple[DatasetSettings, ...]
+    models: tuple[Candidate, ...]
+    platforms: tuple[PlatformSettings, ...]
+    notices: tuple[str, ...]
+
+    def resolved(self) -> dict[str, Any]:
+        """The study with every default and catalogue entry written out."""
+        return {
+            "format_version": FORMAT_VERSION,
+            **self.options.model_dump(mode="json", include=set(StudyOptions.model_fields)),
+            "datasets": [dataset.as_json() for dataset in self.datasets],
+            "models": [model.settings.as_json() for model in self.models],
+            "platforms": [platform.as_json() for platform in self.platforms],
+        }
+
+
+def shipped_studies() -> dict[str, Path]:
+    return {path.stem: path for path in yaml_files(shipped("studies"))}
+
+
+def find_study(file_or_name: str | Path) -> Path:
+    path = Path(file_or_name)
+    if path.exists() and not path.is_dir():
+        return path
+    named = shipped_studies() | {own.stem: own for own in yaml_files(Path("studies"))}
+    if str(path) in named:
+        return named[str(path)]
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"{path}: no such file. `study list` shows the studies that run by name.")
+    raise InputError(unknown("study", str(path), named, "`study init` starts a new one."))
+
+
+def study_name(file_or_name: str | Path) -> str:
+    """The name under which a study is tracked. Its file need not be on this machine."""
+    try:
+        path = find_study(file_or_name)
+    except InputError:
+        if Path(file_or_name).suffix in (".yaml", ".yml"):
+            raise
+        return str(file_or_name)
+    return str(read_mapping(path).get("name") or path.stem)
+
+
+def load_study(file_or_name: str | Path, overrides: Sequence[str] = ()) -> Study:
+    path = find_study(file_or_name)
+    content = checked_version(read_mapping(path))
+    for assignment in overrides:
+        content = apply_override(content, assignment)
+    # A key with everything under it commented out means its default.
+    content = {key: value for key, value in content.items() if value is not None}
+    file = validate(StudyFile, {"name": path.stem} | content, f"{path}:1")
+    _check_size(file, path)
+    folder = path.absolute().parent
+    catalogue = Catalogue(folder.parent if folder.name == "studies" else folder)
+    datasets = tuple(map(catalogue.dataset, file.datasets))
+    models = expand_models(file.models, content.get("training", {}), catalogue)
+    platforms = tuple(map(catalogue.platform, file.platforms))
+    _check_names("datasets", datasets, content)
+    _check_names("models", [model.settings for model in models], content)
+    _check_names("platforms", platforms, content)
+    if file.evaluation.validation == "none" and any(model.sweep for model in models):
+        raise at(
+            place_of(content["evaluation"]["validation"]),
+            "a sweep's winner is picked on validation data, so `validation` cannot be none.",
+        )
+    return Study(
+        path,
+        file,
+        datasets,
+        tuple(_with_overlap(model, file.evaluation.overlap) for model in models),
+        platforms,
+        tuple(f"{own} replaces the built-in '{own.stem}'." for own in sorted(catalogue.replaced)),
+    )
+
+
+def _check_size(file: StudyFile, path: Path) -> None:
+    cells = count_models(file.models) * len(file.evaluation.protocol)
+    cells *= len(file.datasets) * len(file.precisions) * len(file.platforms)
+    if cells > MAX_CELLS:
+        raise at(str(path), f"{cells:,} rows are over the limit of {MAX_CELLS:,}. Split the study.")
+
+
+def _check_names(key: str, entries: Sequence[Entry], content: dict[str, Any]) -> None:
+    seen = set()
+    for entry in entries:
+        if entry.name in seen:
+            raise at(
+                place_of(next(given for given in content if given == key)),
+                f"two {key} are called '{entry.name}'. Give one another `name:`.",
+            )
+        seen.add(entry.name)
+
+
+def _with_overlap(model: Candidate, overlap: float | None) -> Candidate:
+    if overlap is None:
+        return model
+    hop_frames = max(1, round(model.settings.frontend.frames * (1 - overlap)))
+    return replace(model, settings=model.settings.model_copy(update={"hop_frames": hop_frames}))
