@@ -1,0 +1,3 @@
+description: Your own long recordings, beside Audacity label files; give `path` and `unlabelled`
+adapter: audacity
+clip_s: 4

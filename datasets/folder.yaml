@@ -1,0 +1,3 @@
+description: Your own recordings, in a subfolder per class; give `path`
+adapter: folder
+clip_s: 10

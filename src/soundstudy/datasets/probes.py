@@ -1,0 +1,90 @@
+"""Decodes each file once, and remembers what came of it."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import soundfile
+
+from soundstudy.audio import decode
+from soundstudy.hashing import code_digest, digest
+from soundstudy.locations import cache_folder
+
+Advance = Callable[[int, int], None]
+_FORMAT = 1
+
+
+class Probe(NamedTuple):
+    content: str = ""  # a digest of the decoded sound: the same for a WAV and its FLAC
+    duration_s: float = 0.0
+    problem: str = ""
+
+
+def probe(path: Path) -> Probe:
+    try:
+        with decode.open_audio(path) as file:
+            content, frames = hashlib.sha256(str(file.samplerate).encode()), 0
+            for block in file.mono_blocks():
+                content.update(block.tobytes())
+                frames += len(block)
+            if not frames:
+                return Probe(problem="holds no samples")
+            return Probe(content.hexdigest(), frames / file.samplerate)
+    except decode.AudioError as error:
+        return Probe(problem=error.cause)
+
+
+def probe_all(paths: Iterable[Path], root: Path, advance: Advance | None) -> dict[Path, Probe]:
+    """Only sound files are remembered, so a passing fault never sticks."""
+    decoder = code_digest(__name__, decode.__name__), soundfile.__libsndfile_version__
+    store = cache_folder() / "files" / f"{digest(_FORMAT, os.fsencode(root).hex(), *decoder)}.json"
+    known = _load(store)
+    stamps = {path: _stamp(path) for path in paths}
+    probes = {path: known[stamp] for path, stamp in stamps.items() if stamp in known}
+    pending = [path for path in stamps if path not in probes]
+    if not pending:
+        return probes
+    # libsndfile and hashlib release the interpreter's lock.
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        for done, (path, found) in enumerate(zip(pending, pool.map(probe, pending), strict=True)):
+            probes[path] = found
+            if advance:
+                advance(done + 1, len(pending))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        sound = {stamps[path]: found for path, found in probes.items() if not found.problem}
+        if sound.keys() - known.keys():
+            _save(store, _load(store) | sound)
+    return probes
+
+
+def _stamp(path: Path) -> str:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {path}"
+
+
+def _load(store: Path) -> dict[str, Probe]:
+    try:
+        return {stamp: Probe(*found) for stamp, found in json.loads(store.read_bytes()).items()}
+    except (OSError, ValueError, TypeError, AttributeError):
+        return {}
+
+
+def _save(store: Path, probes: dict[str, Probe]) -> None:
+    """Of two studies that save at once, the last wins; that costs the other a second decoding."""
+    with suppress(OSError):
+        store.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=store.parent) as scratch:
+            draft = Path(scratch, store.name)
+            draft.write_text(json.dumps(probes), encoding="ascii")
+            draft.replace(store)

@@ -1,0 +1,76 @@
+"""What a dataset's YAML can say."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from soundstudy.spec.settings import Entry, FreeValues, Name, UserPath
+
+
+def _unknown_as_none(value: Any) -> Any:
+    return None if value == "unknown" else value
+
+
+def _checksum(value: str | None) -> str | None:
+    if value and not re.fullmatch(r"md5:[0-9a-f]{32}|sha256:[0-9a-f]{64}", value.lower()):
+        raise ValueError("write `sha256:` or `md5:` and the digest, or `unknown`")
+    return value
+
+
+def _pattern(value: str) -> str:
+    try:
+        groups = re.compile(value).groups
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+    if groups != 1:
+        raise ValueError("put one pair of brackets round the part that counts, as in '^(.+?)_'")
+    return value
+
+
+Checksum = Annotated[str | None, BeforeValidator(_unknown_as_none), AfterValidator(_checksum)]
+NamePattern = Annotated[str, AfterValidator(_pattern)]
+Seconds = Annotated[float, Field(ge=0.1)]
+
+
+class DatasetSettings(Entry):
+    adapter: Name
+    options: FreeValues = Field(default_factory=dict)  # for a plug-in's adapter
+
+    # Where it is.
+    path: UserPath | None = None
+    folders: tuple[Name, ...] = ()  # looked for in the data folders when there is no path
+    source: str | None = None  # the address of a zip or tar archive
+    checksum: Checksum = None  # of the archive
+    audio_checksum: Checksum = None  # of the audio in it, where the archive is not byte-stable
+    licence: str = "unknown"
+    citation: str = "unknown"
+    synthetic: bool = False
+
+    # What a whole copy holds.
+    official_folds: Annotated[int, Field(ge=2)] | None = None
+    recording_count: Annotated[int, Field(ge=1)] | None = None
+
+    # How it becomes clips.
+    classes: dict[str, Name | None] | tuple[str, ...] = ()  # new names (null drops), or those kept
+    unlabelled: Literal["background", "ignore"] | None = None
+    background_class: Name = "background"
+    clip_s: Seconds | None = None  # longer spans are cut into equal clips of about this length
+    excerpt_s: Seconds | None = None  # only this much of each span is used
+    skip_unreadable: bool = False
+
+    # How folds are made when it has none.
+    folds: Annotated[int, Field(ge=2, le=1000)] | None = None
+    seed: Annotated[int, Field(ge=0)] = 0
+    source_pattern: NamePattern | None = None
+    group_pattern: NamePattern | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.folders and any(re.search(r"[/\\:]|^\.", name) for name in self.folders):
+            raise ValueError("`folders` takes plain names; use `path` for a folder elsewhere")
+        if self.source and not (self.folders and self.source.startswith(("http://", "https://"))):
+            raise ValueError("`source` takes an http(s) address, and needs `folders` to unpack to")
+        if self.audio_checksum and not self.audio_checksum.startswith("sha256:"):
+            raise ValueError("`audio_checksum` starts with `sha256:`")
+        return self
