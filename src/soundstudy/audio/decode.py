@@ -1,6 +1,7 @@
 """Audio files to mono int16 PCM: decode as float, mix, resample, clip, round."""
 
-import re
+import os
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
+from soundstudy.audio.truncation import is_truncated, mp3_states_its_length
 from soundstudy.errors import InputError
 
 Pcm = NDArray[np.int16]
@@ -21,13 +23,12 @@ MAX_HOURS = 7 * 24
 
 _BLOCK_SAMPLES = 1 << 18
 _UNKNOWN_FRAMES = 2**63 - 1
-# Programs that write to a pipe cannot go back to the header, and leave a size near these.
-_PLACEHOLDER_BYTES = (2**31, 2**32, 0x7F000000)
-# Some writers count the header into the size of the audio.
-_SLACK_BYTES = 64
-_SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
 # Lossy decoders give the right samples only some way after a seek.
 _RUN_UP_FRAMES = 1 << 16
+# libsndfile 1.2 lands in the wrong place when it seeks into a Vorbis file's last page.
+_MAX_VORBIS_PAGE_FRAMES = 255 * 4096
+_CUT_SHORT = "is damaged or cut short; copy or export it again"
+_STDERR_LOCK = threading.Lock()
 
 
 class AudioError(InputError):
@@ -66,12 +67,24 @@ class AudioFile(soundfile.SoundFile):
             yield mono
 
     def _seek_before(self, frame: int) -> int:
-        target = min(frame, self.frames) - _RUN_UP_FRAMES
-        return self.seek(target) if target > 0 and super().seekable() else 0
+        unsafe = _MAX_VORBIS_PAGE_FRAMES if self.subtype == "VORBIS" else 0
+        target = min(frame, self.frames - unsafe) - _RUN_UP_FRAMES
+        if target <= 0 or not super().seekable():
+            return 0
+        with _muted(self.format == "MP3"):
+            return self.seek(target) + len(self.read(_RUN_UP_FRAMES // 2, "float32"))
 
     def _check_end(self, frames: int) -> None:
-        if frames < self.frames != _UNKNOWN_FRAMES:
-            raise AudioError(Path(self.name), _CUT_SHORT)
+        path = Path(self.name)
+        if self.format == "MP3" and not mp3_states_its_length(path):
+            if frames == self.frames and _mp3_goes_on(path):
+                raise AudioError(
+                    path,
+                    "is a variable-rate MP3 without a length header, of which libsndfile reads "
+                    "only the start; convert it to WAV or FLAC",
+                )
+        elif frames < self.frames != _UNKNOWN_FRAMES:
+            raise AudioError(path, _CUT_SHORT)
 
     def check_header(self) -> None:
         path = Path(self.name)
@@ -80,14 +93,33 @@ class AudioFile(soundfile.SoundFile):
             raise AudioError(path, f"claims {self.samplerate:,} Hz; rates from {limits} are read")
         if MAX_HOURS * 3600 * self.samplerate < self.frames != _UNKNOWN_FRAMES:
             raise AudioError(path, f"claims to last longer than the limit of {MAX_HOURS} hours")
-        # libsndfile reads what is left of a truncated file, and says so only in its log.
-        for claimed, held in _SHORT_CHUNK.findall(self.extra_info):
-            streamed = any(abs(int(claimed) - size) <= 8192 for size in _PLACEHOLDER_BYTES)
-            if int(claimed) - int(held) > _SLACK_BYTES and not streamed:
-                raise AudioError(path, _CUT_SHORT)
+        if is_truncated(path, self.format, self.extra_info):
+            raise AudioError(path, _CUT_SHORT)
 
 
-_CUT_SHORT = "ends before its header says that it should; copy or export it again"
+def _mp3_goes_on(path: Path) -> bool:
+    """Whether more than closing tags follows the length that libsndfile guessed."""
+    with path.open("rb") as raw, _muted(True), AudioFile(raw) as file:
+        file.seek(file.frames - 1)
+        file.read(1)
+        size = path.stat().st_size
+        return size - raw.tell() > max(4096, size // 100)
+
+
+@contextmanager
+def _muted(is_mp3: bool) -> Iterator[None]:
+    """libmpg123 writes to stderr about harmless tags, and about the frames just after a seek."""
+    if not is_mp3:
+        yield
+        return
+    with _STDERR_LOCK, Path(os.devnull).open("wb") as nowhere:
+        stderr = os.dup(2)
+        try:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
 
 
 @contextmanager
@@ -102,7 +134,8 @@ def open_audio(path: Path) -> Iterator[AudioFile]:
     except (OSError, ValueError) as error:
         raise AudioError(path, f"cannot be opened ({getattr(error, 'strerror', error)})") from error
     try:
-        file = AudioFile(path)
+        with _muted(path.suffix.lower() == ".mp3"):
+            file = AudioFile(path)
     except (soundfile.SoundFileError, TypeError, UnicodeError) as error:
         cause = "is not audio that libsndfile reads; convert it to WAV or FLAC, as ffmpeg can"
         raise AudioError(path, cause) from error
@@ -111,7 +144,7 @@ def open_audio(path: Path) -> Iterator[AudioFile]:
         try:
             yield file
         except soundfile.SoundFileError as error:
-            raise AudioError(path, "is damaged or cut short; copy or export it again") from error
+            raise AudioError(path, _CUT_SHORT) from error
 
 
 def to_pcm(samples: NDArray[np.floating]) -> Pcm:

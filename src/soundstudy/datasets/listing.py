@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from soundstudy.errors import InputError
@@ -47,6 +47,16 @@ def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if real not in above:
         for path in entries(folder):
             yield from files_under(path, (*above, real)) if path.is_dir() else [path]
+
+
+def stem_of(path: Path) -> Path:
+    return path.parent / unicodedata.normalize("NFC", path.stem)
+
+
+def recordings_by_stem(paths: Iterable[Path]) -> dict[Path, Path]:
+    """One audio file for each name without its extension, so that a WAV stands in for its M4A."""
+    audio = sorted(filter(is_audio, paths), key=lambda p: -AUDIO_SUFFIXES.index(p.suffix.lower()))
+    return dict(sorted({stem_of(path): path for path in audio}.items()))
 
 
 def passed_over(paths: Sequence[Path], root: Path, why: str) -> list[str]:

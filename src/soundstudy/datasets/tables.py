@@ -5,7 +5,9 @@ import io
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from soundstudy.datasets.listing import tidy
@@ -15,6 +17,7 @@ MAX_TABLE_BYTES = 200 * 10**6
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 _NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.I)
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d([.,]\d+)?)")
 
 
@@ -78,31 +81,65 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
 
 
-def filled_rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _filled_rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and tidied cells, without the empty rows."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
+    reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True)
+    line, last_line = 1, text.count("\n") + 2
+    with suppress(csv.Error):  # a cell of absurd size
         for cells in reader:
+            if reader.line_num == last_line:
+                if cells:  # a cell has swallowed the empty line that was added
+                    break
+                return
             if any(tidied := [tidy(cell) for cell in cells]):
-                yield reader.line_num, tidied
-    except csv.Error as error:
-        raise InputError(f"{path}:{reader.line_num}: {error}. Is a quote left open?") from error
+                yield line, tidied
+            line = reader.line_num + 1
+    raise InputError(f"{path}:{line}: a quote is opened and never closed. Close or remove it.")
 
 
 def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
     """The rows under the header, which is the first row that names the `required` columns."""
     text = read_text(path)
     for delimiter in _DELIMITERS:
-        rows = filled_rows(path, text, delimiter)
-        for _, (line, cells) in zip(range(_HEADER_WITHIN_ROWS), rows, strict=False):
-            header = [cell.lower() for cell in cells]
-            if set(required) <= set(header):
-                return _under_header(Row(path, line, {}), header, rows)
+        rows = _filled_rows(path, text, delimiter)
+        if top := _find_header(rows, required):
+            table = _under_header(Row(path, top[0], {}), top[1], rows)
+            check_decimal_marks(table, usual=".," if delimiter != "," else ".")
+            return table
     first = text.strip().partition("\n")[0][:80]
     raise InputError(
         f"{path}: no row names the columns {', '.join(required)}. "
         f"The file starts with {first!r}. Add that header, or rename the columns."
     )
+
+
+def read_headerless(path: Path, columns: Sequence[str]) -> list[Row]:
+    return _under_header(Row(path, 1, {}), list(columns), _filled_rows(path, read_text(path), ","))
+
+
+def _find_header(
+    rows: Iterator[tuple[int, list[str]]], required: Sequence[str]
+) -> tuple[int, list[str]] | None:
+    with suppress(InputError):  # quotes need not pair up under the wrong delimiter
+        for line, cells in islice(rows, _HEADER_WITHIN_ROWS):
+            header = [cell.lower() for cell in cells]
+            if set(required) <= set(header):
+                return line, header
+    return None
+
+
+def check_decimal_marks(rows: Sequence[Row], usual: str) -> None:
+    """1,234 is 1234 or 1.234. It is read as the latter only if nothing speaks against that."""
+    times = [(row, row.optional(column)) for row in rows for column in ("start", "end")]
+    certain = {m for _, text in times if not _GROUPED.fullmatch(text) for m in ".," if m in text}
+    doubtful = [(row, text) for row, text in times if _GROUPED.fullmatch(text)]
+    used = certain | {text[-4] for _, text in doubtful}
+    for row, text in doubtful:
+        if text[-4] not in certain and (len(used) > 1 or text[-4] not in usual):
+            raise row.error(
+                f"'{text}' may mean {text[:-4]}{text[-3:]} s or {text[:-4]}.{text[-3:]} s. "
+                "Write every time with a decimal point and no thousands separator."
+            )
 
 
 def _under_header(top: Row, header: list[str], rows: Iterator[tuple[int, list[str]]]) -> list[Row]:
@@ -113,7 +150,7 @@ def _under_header(top: Row, header: list[str], rows: Iterator[tuple[int, list[st
         row = Row(top.path, line, dict(zip(header, cells + [""] * len(header), strict=False)))
         if any(cells[len(header) :]):
             raise row.error(
-                f"has {len(cells)} cells, and the header {len(header)}. "
+                f"has {len(cells)} cells, but there are {len(header)} columns. "
                 "Put quotes round a value that holds the separator."
             )
         table.append(row)
