@@ -1,5 +1,7 @@
 """Errors that users see. Each message names the place, the cause and the way out."""
 
+import errno
+
 
 class StudyError(Exception):
     """Something went wrong for a known reason; shown without a traceback."""
@@ -15,3 +17,14 @@ class UnsupportedError(StudyError):
 
 class UnavailableError(StudyError):
     """The device cannot be reached, or none was named."""
+
+
+def describe(error: BaseException) -> str:
+    """Any exception as one message."""
+    if isinstance(error, StudyError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return "The disk is full. Free some space (see `study cache`) and run this again."
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return f"{type(error).__name__}: {error}"

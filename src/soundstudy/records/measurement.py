@@ -39,6 +39,11 @@ class Timing:
     conditions: dict[str, str] = field(default_factory=dict)  # governor, energy assumptions, ...
     notes: tuple[str, ...] = ()  # what every table must say, such as "throttled"
 
+    @property
+    def latency_ms(self) -> float:
+        """The median window's time from PCM to scores."""
+        return float(np.median(np.sum(list(self.samples_ms.values()), axis=0)))
+
 
 @dataclass(frozen=True)
 class Budget:

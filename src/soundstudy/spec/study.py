@@ -64,15 +64,17 @@ class Study:
         }
 
 
-def shipped_studies() -> dict[str, Path]:
-    return {path.stem: path for path in yaml_files(shipped("studies"))}
+def named_studies() -> dict[str, Path]:
+    """The shipped studies, and those in ./studies."""
+    folders = (shipped("studies"), Path("studies"))
+    return {path.stem: path for folder in folders for path in yaml_files(folder)}
 
 
 def find_study(file_or_name: str | Path) -> Path:
     path = Path(file_or_name)
     if path.exists() and not path.is_dir():
         return path
-    named = shipped_studies() | {own.stem: own for own in yaml_files(Path("studies"))}
+    named = named_studies()
     if str(path) in named:
         return named[str(path)]
     if path.suffix or len(path.parts) > 1:

@@ -1,0 +1,3 @@
+from soundstudy.cli.main import main
+
+main()

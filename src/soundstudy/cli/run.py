@@ -1,0 +1,86 @@
+"""`study run`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from soundstudy.engine.forecast import Forecast
+
+
+def run(
+    context: typer.Context,
+    file: Annotated[str, typer.Argument(help="A study file, or a name from `study list`.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting: training.epochs=5."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the jobs, what is cached and a rough time.")
+    ] = False,
+    jobs: Annotated[
+        int | None,
+        typer.Option(min=1, max=1024, help="Jobs at once. Default: what cores and memory allow."),
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")
+    ] = None,
+    remeasure: Annotated[bool, typer.Option("--remeasure", help="Repeat the timings.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 if a device is unavailable.")
+    ] = False,
+) -> None:
+    """Train, convert, score and time all that a study names, and print one table."""
+    from soundstudy.spec.study import load_study
+
+    study = load_study(file, overrides or ())
+
+    from soundstudy.engine.forecast import forecast
+    from soundstudy.engine.progress import Progress
+    from soundstudy.engine.run import RunOptions, run_study
+
+    options, progress = RunOptions(jobs, cluster, remeasure), Progress(debug=bool(context.obj))
+    if dry_run:
+        _print_forecast(forecast(study, options, progress))
+        return
+    try:
+        done = run_study(study, options, progress)
+    except KeyboardInterrupt:
+        progress.say("Stopped. Finished jobs are kept; run the study again to go on.")
+        raise typer.Exit(130) from None
+
+    from soundstudy.results.terminal import print_table
+
+    print_table(done.rows)
+    if done.logging_problem:
+        raise done.logging_problem
+    if any(row["status"] in ("failed", strict and "unavailable") for row in done.rows):
+        raise typer.Exit(1)
+
+
+def _print_forecast(plan: "Forecast") -> None:
+    from soundstudy.cli.columns import print_columns
+    from soundstudy.engine.progress import duration_text
+
+    rows = []
+    for planned in plan.cells:
+        cell, left = planned.cell, len(plan.to_run.intersection(planned.jobs()))
+        state = "to run" if left else "cached"
+        if planned.refusal or planned.target.problem:
+            state = "unsupported" if planned.refusal else "unavailable"
+        rows.append((cell.dataset, cell.model, cell.precision, cell.platform, cell.protocol, state))
+    print_columns(("dataset", "model", "precision", "platform", "protocol", "state"), rows)
+    print()
+    left_by_stage = Counter(job.stage for job in plan.to_run)
+    print_columns(
+        ("stage", "jobs", "cached", "to run"),
+        [
+            (stage, count, count - left_by_stage[stage], left_by_stage[stage])
+            for stage, count in Counter(job.stage for job in plan.jobs).items()
+        ],
+    )
+    print(
+        f"\n{len(plan.to_run)} of {len(plan.jobs)} jobs to run: roughly "
+        f"{duration_text(plan.rough_seconds)} with --jobs {plan.workers}."
+    )

@@ -1,0 +1,135 @@
+"""Expands a study into cells, each with the jobs that its row needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+
+from soundstudy.datasets.splits import final_split, make_splits, windows_as_clips
+from soundstudy.engine.corpus import Corpus
+from soundstudy.engine.devices import Target
+from soundstudy.engine.jobs import Job
+from soundstudy.engine.model_jobs import BundleJobs, SplitJobs, scoring_seconds
+from soundstudy.engine.platform_jobs import scoring_job, timing_job
+from soundstudy.engine.untrained import as_family
+from soundstudy.errors import StudyError, UnsupportedError
+from soundstudy.models.family import Family
+from soundstudy.records.manifest import Manifest
+from soundstudy.records.outcome import Cell, Protocol
+from soundstudy.spec.dataset import DatasetSettings
+from soundstudy.spec.model_entries import Candidate
+from soundstudy.spec.study import Study
+
+
+@dataclass(frozen=True)
+class FoldPlan:
+    split: SplitJobs
+    seed: int
+    bundle: BundleJobs
+    windows: Job
+    stream_windows: Job | None
+    scoring: Job | None  # None without a device
+    stream_scoring: Job | None
+
+
+@dataclass(eq=False)
+class CellPlan:
+    cell: Cell
+    dataset: DatasetSettings
+    manifest: Manifest
+    candidate: Candidate
+    target: Target
+    refusal: StudyError | None = None  # known before any job
+    folds: list[FoldPlan] = field(default_factory=list)
+    timing: Job | None = None
+    final: BundleJobs | None = None
+
+    def jobs(self) -> list[Job]:
+        """Those whose results the row is read from."""
+        if self.refusal:
+            return []
+        if self.timing is None:
+            # One bundle is enough for what can be said without the device.
+            return [fold.bundle.conversion for fold in self.folds[:1]]
+        jobs = [self.timing, self.final and self.final.validation]
+        for fold in self.folds:
+            jobs += [fold.bundle.training, fold.bundle.conversion, fold.bundle.validation]
+            jobs += [fold.windows, fold.scoring, fold.stream_windows, fold.stream_scoring]
+        return [job for job in jobs if job]
+
+
+def targets_in_order(cells: Sequence[CellPlan]) -> list[Job]:
+    """Model by model, so that rows finish early; within one, long jobs first, so that short ones
+    fill the gaps."""
+    by_model: dict[tuple[str, ...], list[Job]] = {}
+    for plan in cells:
+        cell = plan.cell
+        by_model.setdefault((cell.dataset, cell.protocol, cell.model), []).extend(plan.jobs())
+    return [
+        job
+        for jobs in by_model.values()
+        for job in sorted(jobs, key=lambda job: job.stage != "train")
+    ]
+
+
+class Planner:
+    def __init__(self, study: Study, targets: Sequence[Target], remeasure: bool = False) -> None:
+        self._study, self._options = study, study.options
+        self._targets, self._remeasure = targets, remeasure
+
+    def cells(self, dataset: DatasetSettings, manifest: Manifest) -> Iterator[CellPlan]:
+        corpora: dict[tuple[float, float, int | None] | None, Corpus] = {}
+        for protocol, candidate in product(self._options.evaluation.protocol, self._study.models):
+            model = as_family(candidate.settings)
+            cutting = _cutting(model) if protocol == "random-windows" else None
+            if cutting not in corpora:
+                clips = windows_as_clips(manifest, *cutting) if cutting else manifest
+                corpora[cutting] = Corpus(clips)
+            yield from self._model_cells(dataset, corpora[cutting], candidate, protocol)
+
+    def _model_cells(
+        self, dataset: DatasetSettings, corpus: Corpus, candidate: Candidate, protocol: Protocol
+    ) -> Iterator[CellPlan]:
+        options, manifest, model = self._options, corpus.manifest, as_family(candidate.settings)
+        splits = [
+            SplitJobs(corpus, model, split, options)
+            for split in make_splits(manifest, options.evaluation, protocol)
+        ]
+        final = None
+        if options.final_model and model.trainable and protocol == "folds":
+            final = SplitJobs(corpus, model, final_split(manifest, options.evaluation), options)
+        for precision, target in product(options.precisions, self._targets):
+            cell = Cell(dataset.name, model.name, precision, target.platform.name, protocol)
+            plan = CellPlan(cell, dataset, manifest, candidate, target)
+            if precision not in model.precisions():
+                offered = " and ".join(model.precisions())
+                plan.refusal = UnsupportedError(f"{model.name} comes in {offered} only.")
+            else:
+                self._fill(plan, splits)
+                plan.final = final and final.bundle(options.seeds[0], precision)
+            yield plan
+
+    def _fill(self, plan: CellPlan, splits: Sequence[SplitJobs]) -> None:
+        target, device = plan.target, plan.target.device
+        for seed, split in product(self._options.seeds, splits):
+            bundle, seconds = (
+                split.bundle(seed, plan.cell.precision),
+                scoring_seconds(split.test_clips),
+            )
+            cuts = split.test_windows, split.stream_windows
+            scorings = [
+                device
+                and windows
+                and scoring_job(target, device, bundle.conversion, windows, seconds)
+                for windows in cuts
+            ]
+            plan.folds.append(FoldPlan(split, seed, bundle, *cuts, scorings[0], scorings[1]))
+        first = plan.folds[0]
+        if device:
+            plan.timing = timing_job(
+                target, device, first.bundle.conversion, first.windows, self._remeasure
+            )
+
+
+def _cutting(model: Family) -> tuple[float, float, int | None]:
+    rate_hz = model.frontend.sample_rate_hz
+    return model.frontend.window_samples / rate_hz, model.hop_samples / rate_hz, model.max_windows

@@ -1,0 +1,1 @@
+"""The functions that jobs run. Each fills one folder of the cache."""

@@ -1,0 +1,122 @@
+"""Worker processes. Each runs one job at a time on one thread, so results never depend on how
+many there are, and a crash costs one job."""
+
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import IO
+
+import psutil
+
+from soundstudy.engine.jobs import Call
+from soundstudy.engine.processes import kill_descendants
+from soundstudy.errors import StudyError
+
+WORKER_BYTES = 2 * 2**30
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+
+
+def default_jobs() -> int:
+    import joblib  # knows of affinity and container limits
+
+    return max(1, min(joblib.cpu_count(), psutil.virtual_memory().available // WORKER_BYTES))
+
+
+class Worker:
+    """Starts on its first call, and again after a crash."""
+
+    def __init__(self, gpu_sharers: int = 1, environment: dict[str, str] | None = None) -> None:
+        self._gpu_sharers, self._environment = gpu_sharers, environment or {}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log: IO[bytes] | None = None
+        self._closed = False
+        self._starting = threading.Lock()
+
+    def run(self, call: Call) -> None:
+        # Pickled twice, so that a call which the worker cannot import is not taken for an exit.
+        request = pickle.dumps(pickle.dumps(call))
+        for _ in range(2):
+            process = self._started()
+            assert process.stdin and process.stdout
+            try:
+                process.stdin.write(request)
+                process.stdin.flush()
+                failure = pickle.load(process.stdout)
+            except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+                last_words = self._stop()
+                continue
+            if failure:
+                raise failure
+            return
+        raise StudyError(
+            f"The worker crashed twice (status {process.returncode}). "
+            + (last_words if process.returncode != -9 else "If memory ran out, lower --jobs.")
+        )
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+    def _started(self) -> subprocess.Popen[bytes]:
+        with self._starting:
+            if self._closed:
+                raise StudyError("The study was stopped.")
+            if self._process is None:
+                self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
+                module = "soundstudy.engine.worker_main"
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", module, str(self._gpu_sharers)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=self._log,
+                    env=os.environ | _ONE_THREAD | self._environment,
+                    start_new_session=True,  # Ctrl-C is the driver's to handle
+                )
+            return self._process
+
+    def _stop(self) -> str:
+        """Gives the last line that the process printed."""
+        with self._starting:
+            process, log, self._process = self._process, self._log, None
+            if process is None or log is None:
+                return ""
+            kill_descendants(process.pid)
+            with suppress(OSError), process:
+                process.kill()
+            with log:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - 500))
+                return log.read().decode(errors="replace").strip().rpartition("\n")[2]
+
+
+class WorkerPool:
+    def __init__(self, slots: int) -> None:
+        self.slots = slots
+        self._workers = [Worker(gpu_sharers=slots) for _ in range(slots)]
+        # The worker used last has its imports done.
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(slots)
+
+    def submit(self, call: Call) -> Future[None]:
+        return self._threads.submit(self._run, call)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+        self._threads.shutdown(cancel_futures=True)
+
+    def _run(self, call: Call) -> None:
+        worker = self._idle.get()
+        try:
+            worker.run(call)
+        finally:
+            self._idle.put(worker)

@@ -1,0 +1,16 @@
+# yaml-language-server: $schema=study.schema.json
+# `study list` shows every name that can stand here.
+format_version: 1
+datasets:
+  - synthetic-city                    # generated sounds, to try things out
+  # - {use: folder, path: ../sounds}  # your own: a subfolder for each class
+models:
+  - stride-ds-12
+precisions: [int8]
+platforms:
+  - laptop
+  - stm32l476                         # emulated; no board is needed
+  # - {use: rpi4, host: pi@raspberrypi.local}
+# A short trial. Remove this to train each model by its full recipe.
+training: {epochs: 4, windows_per_epoch: 5000, batch_size: 64, augment: false}
+final_model: true                     # also train on all folds, for `study export`

@@ -1,0 +1,13 @@
+format_version: 1
+name: mcu_vs_tpu
+description: A small CNN against YAMNet on ESC-10, from a microcontroller to a Coral
+datasets: [esc10]
+models:
+  - {use: stride-ds-24, training: {epochs: 20}}  # a fifth of the thesis's epochs
+  - yamnet-ann
+precisions: [float32, int8]
+platforms:
+  - laptop
+  - stm32l476
+  - rpi4        # to measure one: {use: rpi4, host: pi@raspberrypi.local}
+  - rpi4-coral
