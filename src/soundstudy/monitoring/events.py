@@ -1,51 +1,62 @@
 """Merging windows into events, and comparing those with a recording's labelled events."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 
-from soundstudy.agent.decisions import decide
+from soundstudy.monitoring.answers import Span, Window, answer_windows, summarise
 from soundstudy.records.bundle import Thresholds
 from soundstudy.records.manifest import Event
 from soundstudy.records.outcome import StreamResult
 
-# Pauses between barks or hammer blows are shorter than this.
+# Bridges the pauses between barks or hammer blows.
 DEFAULT_GAP_S = 1.0
 
 
-@dataclass(frozen=True)
-class Detection:
+@dataclass(frozen=True, eq=False)
+class Detection(Span):
     """A run of windows that gave one class."""
 
-    label: str
-    start_s: float
-    end_s: float
     score: float  # the highest of its windows
+    level_dbfs: float  # likewise
 
 
 class EventMerger:
-    """Takes windows in order. Another class ends an event, and so does a pause over `gap_s`."""
+    """Another class ends an event, and so do unknown or quiet windows for more than `gap_s`."""
 
     def __init__(self, gap_s: float = DEFAULT_GAP_S) -> None:
         self._gap_s = gap_s
-        self.current: Detection | None = None
+        self._event: Detection | None = None
+        self._paused = False
 
-    def add(
-        self, label: str | None, start_s: float, end_s: float, score: float
-    ) -> Detection | None:
-        """`label` is None for an unknown or quiet window. Returns the event that this one ends."""
-        ended = None
-        if self.current and (
-            label not in (None, self.current.label) or start_s - self.current.end_s > self._gap_s
-        ):
-            ended = self.finish()
-        if label is not None:
-            first = self.current or Detection(label, start_s, end_s, score)
-            self.current = Detection(label, first.start_s, end_s, max(first.score, score))
+    def add(self, window: Window) -> Detection | None:
+        ended = self.finish() if self._ends_event(window) else None
+        self._paused = window.label is None
+        if not self._paused:
+            so_far = self._event or window
+            self._event = Detection(
+                so_far.start_s,
+                window.end_s,
+                window.answer,
+                window.label,
+                max(so_far.score, window.score),
+                max(so_far.level_dbfs, window.level_dbfs),
+            )
         return ended
 
     def finish(self) -> Detection | None:
-        ended, self.current = self.current, None
+        ended, self._event = self._event, None
         return ended
+
+    def begins_event(self, window: Window) -> bool:
+        """Whether adding `window` would."""
+        return window.label is not None and (self._event is None or self._ends_event(window))
+
+    def _ends_event(self, window: Window) -> bool:
+        if self._event is None:
+            return False
+        other_class = window.label is not None and window.answer != self._event.answer
+        # A hop longer than the window leaves unheard time, which alone is no pause.
+        return other_class or (self._paused and window.start_s - self._event.end_s > self._gap_s)
 
 
 @dataclass(frozen=True)
@@ -80,7 +91,11 @@ def stream_metrics(
     """Counts for each class but the background, from the events that `study classify` gives."""
     counts = {name: EventCounts() for name in class_names if name != background_class}
     for stream in streams:
-        detections = list(_detections(stream, class_names, thresholds, window_s, hop_s))
+        spans_s = ((step * hop_s, step * hop_s + window_s) for step in range(len(stream.scores)))
+        windows = answer_windows(
+            stream.scores, stream.levels_dbfs, spans_s, class_names, thresholds
+        )
+        detections = summarise(windows, EventMerger())
         for name in counts:
             labelled = [event for event in stream.recording.events if event.label == name]
             detected = [detection for detection in detections if detection.label == name]
@@ -91,23 +106,6 @@ def stream_metrics(
                 hours=stream.recording.whole.duration_s / 3600,
             )
     return counts
-
-
-def _detections(
-    stream: StreamResult,
-    class_names: Sequence[str],
-    thresholds: Thresholds,
-    window_s: float,
-    hop_s: float,
-) -> Iterator[Detection]:
-    merger = EventMerger()
-    answers = decide(stream.scores, stream.levels_dbfs, thresholds).tolist()
-    for index, (answer, score) in enumerate(zip(answers, stream.scores.max(-1), strict=True)):
-        label = class_names[answer] if answer >= 0 else None
-        if ended := merger.add(label, index * hop_s, index * hop_s + window_s, float(score)):
-            yield ended
-    if ended := merger.finish():
-        yield ended
 
 
 def _overlapped(spans: Sequence[Event | Detection], others: Sequence[Event | Detection]) -> int:

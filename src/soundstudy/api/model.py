@@ -1,0 +1,203 @@
+"""A trained model in a notebook or a script. `study classify` and `study export` use it too."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundstudy.agent.decisions import SILENCE_DBFS
+from soundstudy.agent.pipeline import Pipeline
+from soundstudy.audio.decode import MAX_RATE_HZ, MIN_RATE_HZ, resample_stream, stream_pcm
+from soundstudy.errors import InputError
+from soundstudy.monitoring.answers import Pcm, Window, classify_stream, summarise
+from soundstudy.monitoring.events import DEFAULT_GAP_S, Detection, EventMerger
+from soundstudy.monitoring.export import export_bundle
+from soundstudy.monitoring.intervals import DEFAULT_INTERVAL_S, Interval, IntervalCounter
+from soundstudy.monitoring.sources import array_blocks
+from soundstudy.monitoring.writers import Describer
+from soundstudy.records.bundle import Bundle, Thresholds, load_bundle
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from soundstudy.spec.platform import Runner
+
+Audio = str | PathLike[str] | NDArray[Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Classification:
+    class_names: tuple[str, ...]
+    windows: tuple[Window, ...]
+
+    @property
+    def scores(self) -> NDArray[np.float32]:
+        """(windows, classes). A quiet window was skipped, and its row is NaN."""
+        return np.stack([window.scores for window in self.windows])
+
+    @property
+    def label(self) -> str | None:
+        """The class with the best mean score; None if every window was unknown or quiet."""
+        if all(window.label is None for window in self.windows):
+            return None
+        return self.class_names[int(np.nanmean(self.scores, 0).argmax())]
+
+    def events(self, gap_s: float = DEFAULT_GAP_S) -> list[Detection]:
+        return summarise(self.windows, EventMerger(gap_s))
+
+    def intervals(self, interval_s: float = DEFAULT_INTERVAL_S) -> list[Interval]:
+        if not interval_s > 0:
+            raise InputError(f"interval_s must be above 0, not {interval_s}.")
+        return summarise(self.windows, IntervalCounter(self.class_names, interval_s))
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each window, with the columns of `study classify --format csv`."""
+        import pandas as pd
+
+        return pd.DataFrame(map(Describer(self.class_names).columns, self.windows))
+
+    def __repr__(self) -> str:
+        return f"<Classification {self.label!r}, {len(self.windows)} windows>"
+
+
+class Model:
+    """Made by `load_model`. One with a platform holds its device until it is closed."""
+
+    def __init__(self, bundle: Bundle, origin: str, runner: Runner | None = None) -> None:
+        self.bundle = bundle
+        self.origin = origin  # says whether this is a final model, or which fold's
+        self.runner = runner
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.bundle.class_names
+
+    @property
+    def sample_rate_hz(self) -> int:
+        return self.bundle.frontend.settings.sample_rate_hz
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self.bundle.thresholds
+
+    def with_thresholds(
+        self, confidence: float | None = None, level_dbfs: float | None = None
+    ) -> Model:
+        """A copy with the given thresholds changed."""
+        changed = self.thresholds
+        if confidence is not None:
+            if not 0 <= confidence <= 1:
+                raise InputError(f"the confidence threshold is from 0 to 1, not {confidence:g}.")
+            changed = replace(changed, confidence=float(confidence))
+        if level_dbfs is not None:
+            if not SILENCE_DBFS <= level_dbfs <= 0:
+                raise InputError(
+                    f"the level threshold is from {SILENCE_DBFS:g} to 0 dBFS, not {level_dbfs:g}."
+                )
+            changed = replace(changed, level_dbfs=float(level_dbfs))
+        return Model(replace(self.bundle, thresholds=changed), self.origin, self.runner)
+
+    def without_thresholds(self) -> Model:
+        """A copy that gives every window a class, as a study does when it counts accuracy."""
+        return Model(replace(self.bundle, thresholds=Thresholds()), self.origin, self.runner)
+
+    def classify(self, audio: Audio, sample_rate_hz: int | None = None) -> Classification:
+        """A file, or an array with its rate: (samples,) or (samples, channels), int16 or float."""
+        return Classification(self.class_names, tuple(self.windows(audio, sample_rate_hz)))
+
+    def windows(self, audio: Audio, sample_rate_hz: int | None = None) -> Iterator[Window]:
+        """As `classify`, one window at a time and in constant memory."""
+        if not isinstance(audio, str | PathLike):
+            if sample_rate_hz is None:
+                raise InputError("an array does not know its sample rate. Give sample_rate_hz.")
+            return self.stream([audio], sample_rate_hz)
+        if sample_rate_hz is not None:
+            raise InputError(f"{audio} states its own sample rate. Leave sample_rate_hz out.")
+        pcm = stream_pcm(Path(audio).expanduser(), self.sample_rate_hz)
+        return classify_stream(pcm, self.bundle, self._scores)
+
+    def stream(self, blocks: Iterable[NDArray[Any]], sample_rate_hz: int) -> Iterator[Window]:
+        """Arrays of any lengths that follow one another. Answers come as their sound arrives."""
+        if not MIN_RATE_HZ <= sample_rate_hz <= MAX_RATE_HZ:
+            raise InputError(
+                f"the sample rate is from {MIN_RATE_HZ} to {MAX_RATE_HZ} Hz, not {sample_rate_hz}."
+            )
+        pcm = resample_stream(array_blocks(blocks), sample_rate_hz, self.sample_rate_hz)
+        return classify_stream(pcm, self.bundle, self._scores)
+
+    def export(
+        self,
+        folder: str | PathLike[str],
+        formats: Sequence[str] = ("c", "tflite"),
+        overwrite: bool = False,
+    ) -> list[Path]:
+        """`formats` are among `c`, `tflite` and `bundle`. Returns a subfolder for each."""
+        listed = formats.lower().split(",") if isinstance(formats, str) else formats
+        names = [name.strip() for name in listed]
+        return export_bundle(self.bundle, self.origin, names, Path(folder).expanduser(), overwrite)
+
+    def close(self) -> None:
+        if self.runner:
+            self.runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Model {self.bundle.model} ({self.bundle.precision}): {self.origin}>"
+
+    @cached_property
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(self.bundle)
+
+    def _scores(self, windows: Pcm) -> NDArray[np.float32]:
+        if self.runner:
+            return self.runner.score(self.bundle, windows).scores
+        return self._pipeline.scores(windows)
+
+
+def load_model(
+    run_or_bundle: str | PathLike[str], platform: str | Mapping[str, Any] | None = None
+) -> Model:
+    """From a row's `run_id` or a bundle's folder.
+
+    It runs in this process, or on `platform`: a name, or `{"use": "rpi4", "host": "pi@my-pi"}`.
+    """
+    runner = None if platform is None else _open(platform)
+    return Model(*_find_bundle(run_or_bundle), runner)
+
+
+def _find_bundle(run_or_bundle: str | PathLike[str]) -> tuple[Bundle, str]:
+    path = Path(run_or_bundle).expanduser()
+    for folder in (path, path / "bundle", *([path.parent] if path.name == "bundle.json" else [])):
+        if (folder / "bundle.json").is_file():
+            return load_bundle(folder), f"the bundle in {folder}"
+    if re.fullmatch(r"[0-9a-f]{4,32}", str(run_or_bundle)):
+        from soundstudy.results.store import fetch_bundle
+
+        return fetch_bundle(str(run_or_bundle))
+    raise InputError(
+        f"{run_or_bundle} is neither a run's id nor a folder with a bundle.json. "
+        "`study report NAME --format csv` gives each row's run_id."
+    )
+
+
+def _open(platform: str | Mapping[str, Any]) -> Runner:
+    from soundstudy.spec.catalogue import Catalogue
+
+    settings = Catalogue().platform(platform if isinstance(platform, str) else dict(platform))
+    # A study scores with a host build of the firmware; here the chip itself was asked for.
+    if "score_on_target" in type(settings).model_fields:
+        settings = settings.model_copy(update={"score_on_target": True})
+    return settings.open()

@@ -1,0 +1,37 @@
+"""`study export`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from soundstudy.cli.model_options import (
+    Confidence,
+    Level,
+    NoThresholds,
+    RunOrBundle,
+    introduce,
+    with_thresholds,
+)
+
+
+def export(
+    run_or_bundle: RunOrBundle,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Gets a subfolder per format.")
+    ] = Path("export"),
+    formats: Annotated[
+        str, typer.Option("--format", help="Any of c, tflite and bundle, with commas between.")
+    ] = "c,tflite",
+    confidence: Confidence = None,
+    level: Level = None,
+    no_thresholds: NoThresholds = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
+) -> None:
+    """Write what a firmware or Raspberry Pi project needs."""
+    from soundstudy.api.model import load_model
+
+    model = with_thresholds(load_model(run_or_bundle), confidence, level, no_thresholds)
+    introduce(model)
+    for folder in model.export(output, formats, overwrite=force):
+        print(folder)

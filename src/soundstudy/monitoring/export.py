@@ -1,0 +1,92 @@
+"""Writes a bundle's exports into a user's folder, and loses nothing that is there."""
+
+import filecmp
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+from soundstudy.errors import InputError
+from soundstudy.records.bundle import Bundle
+from soundstudy.spec.validation import unknown
+
+FORMAT_VERSION = 1
+_NAMED_FILES = 5
+
+
+def _c(bundle: Bundle, folder: Path) -> None:
+    from soundstudy.platforms.mcu.export import export_c
+
+    export_c(bundle, folder)
+
+
+def _tflite(bundle: Bundle, folder: Path) -> None:
+    from soundstudy.platforms.linux.export import export_tflite
+
+    export_tflite(bundle, folder)
+
+
+EXPORTERS: dict[str, Callable[[Bundle, Path], None]] = {
+    "c": _c,
+    "tflite": _tflite,
+    "bundle": Bundle.save,
+}
+
+
+def export_bundle(
+    bundle: Bundle, origin: str, formats: Iterable[str], folder: Path, overwrite: bool
+) -> list[Path]:
+    """Each format goes to a subfolder of its name. If one cannot be made, nothing is written."""
+    formats = list(dict.fromkeys(formats))
+    for name in formats:
+        if name not in EXPORTERS:
+            raise InputError(unknown("export format", name, EXPORTERS))
+    with tempfile.TemporaryDirectory() as scratch:
+        staged = Path(scratch)
+        for name in formats:
+            (staged / name).mkdir()
+            EXPORTERS[name](bundle, staged / name)
+            (staged / name / "origin.json").write_text(_provenance(bundle, origin), "utf-8")
+        try:
+            _install(staged, folder, overwrite)
+        except OSError as error:
+            raise InputError(f"{error.filename or folder}: {error.strerror}.") from error
+    return [folder / name for name in formats]
+
+
+def _provenance(bundle: Bundle, origin: str) -> str:
+    described = {
+        "format_version": FORMAT_VERSION,
+        "origin": origin,
+        "bundle_digest": bundle.digest,
+        "thresholds": asdict(bundle.thresholds),
+    }
+    return json.dumps(described, indent=2) + "\n"
+
+
+def _install(staged: Path, folder: Path, overwrite: bool) -> None:
+    made = (path for path in sorted(staged.rglob("*")) if path.is_file())
+    sources = {folder / path.relative_to(staged): path for path in made}
+    changed = [
+        target
+        for target, source in sources.items()
+        if not (target.is_file() and filecmp.cmp(source, target, shallow=False))
+    ]
+    for target in changed:
+        files_above = (path for path in target.parents if path.exists() and not path.is_dir())
+        if obstacle := target if target.is_dir() else next(files_above, None):
+            raise InputError(f"{obstacle} is in the way of the export. Choose another folder.")
+    taken = [str(target) for target in changed if target.exists() or target.is_symlink()]
+    if taken and not overwrite:
+        more = f" and {len(taken) - _NAMED_FILES} more" if len(taken) > _NAMED_FILES else ""
+        raise InputError(
+            f"the export would replace {', '.join(taken[:_NAMED_FILES])}{more}. Nothing was "
+            "written. Choose another folder, or replace them with --force."
+        )
+    for target in changed:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Writing through a link would change a file somewhere else.
+        target.unlink(missing_ok=True)
+        shutil.copy(sources[target], target)

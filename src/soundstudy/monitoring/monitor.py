@@ -1,0 +1,82 @@
+"""Follows a stream of windows: writes its records, raises alerts and draws the timeline."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from soundstudy.errors import InputError
+from soundstudy.monitoring.answers import Summariser, Window
+from soundstudy.monitoring.display import Display
+from soundstudy.monitoring.events import DEFAULT_GAP_S, EventMerger
+from soundstudy.monitoring.intervals import DEFAULT_INTERVAL_S, IntervalCounter
+from soundstudy.monitoring.names import one_line
+from soundstudy.monitoring.timeline import Timeline
+from soundstudy.monitoring.writers import Describer, Per, Record, Writer
+from soundstudy.records.bundle import Bundle
+from soundstudy.spec.validation import unknown
+
+
+@dataclass(frozen=True)
+class Reporting:
+    per: Per = "window"
+    gap_s: float = DEFAULT_GAP_S
+    interval_s: float | None = None
+    alerts: frozenset[str] = frozenset()
+    started_at: datetime | None = None
+    plot: Path | None = None
+
+    def offset_s(self, interval_s: float) -> float:
+        """Makes intervals begin on the clock's quarter hours, and the like."""
+        if self.started_at is None:
+            return 0.0
+        midnight = self.started_at.replace(hour=0, minute=0, second=0, microsecond=0)
+        return (self.started_at - midnight).total_seconds() % interval_s
+
+
+class Monitor:
+    def __init__(self, bundle: Bundle, reporting: Reporting) -> None:
+        names, hop_s = bundle.class_names, bundle.hop_ms / 1000
+        for alert in sorted(reporting.alerts - set(names)):
+            raise InputError(f"--alert: {one_line(unknown('class', alert, names))}")
+        interval_s = DEFAULT_INTERVAL_S if reporting.interval_s is None else reporting.interval_s
+        if interval_s < hop_s:
+            raise InputError(f"--interval must be at least this model's hop of {hop_s:.3f} s.")
+        self.describer = Describer(names, reporting.alerts, reporting.started_at)
+        self.display = Display(self.describer)
+        self._reporting = reporting
+        self._alerting = EventMerger(reporting.gap_s)
+        self._summariser: Summariser[Record] | None = None
+        if reporting.per == "event":
+            self._summariser = EventMerger(reporting.gap_s)
+        elif reporting.per == "interval":
+            self._summariser = IntervalCounter(names, interval_s, reporting.offset_s(interval_s))
+        if reporting.per == "interval" or reporting.interval_s:
+            self._timeline = Timeline(names, interval_s, reporting.offset_s(interval_s))
+        else:
+            self._timeline = Timeline(names, hop_s)
+
+    def follow(self, windows: Iterable[Window], writer: Writer, title: str) -> None:
+        """However the stream ends, what was heard until then is written and drawn."""
+        try:
+            for window in windows:
+                self._timeline.add(window)
+                self.display.latest = window
+                self._alert(window)
+                if record := self._summariser.add(window) if self._summariser else window:
+                    writer.write(record)
+        finally:
+            if self._summariser and (record := self._summariser.finish()):
+                writer.write(record)
+            writer.finish()
+            reporting = self._reporting
+            if reporting.plot and self.display.latest:
+                self._timeline.save(reporting.plot, title, reporting.alerts, reporting.started_at)
+
+    def _alert(self, window: Window) -> None:
+        """At an event's first window: its record may be minutes away."""
+        if self.describer.is_alert(window) and self._alerting.begins_event(window):
+            when, name = self.describer.when(window), one_line(window.label or "")
+            print(f"ALERT {when}  {name}  {window.score:.2f}", file=sys.stderr, flush=True)
+        self._alerting.add(window)

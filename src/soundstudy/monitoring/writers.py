@@ -1,0 +1,146 @@
+"""Windows, events and intervals as lines of text, CSV, JSON Lines or Audacity labels."""
+
+import csv
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal, TextIO
+
+from soundstudy.monitoring.answers import Span, Window
+from soundstudy.monitoring.events import Detection
+from soundstudy.monitoring.intervals import Interval
+from soundstudy.monitoring.names import answer_names
+from soundstudy.monitoring.spreadsheet import as_text
+
+FORMAT_VERSION = 1
+Format = Literal["text", "csv", "jsonl", "audacity"]
+Per = Literal["window", "event", "interval"]
+Record = Window | Detection | Interval
+_COLUMN_PREFIXES = {"scores": "score", "shares": "share"}
+
+
+@dataclass(frozen=True)
+class Describer:
+    """Gives every format the same fields."""
+
+    class_names: Sequence[str]
+    alerts: frozenset[str] = frozenset()
+    started_at: datetime | None = None
+
+    def fields(self, record: Record) -> dict[str, Any]:
+        fields: dict[str, Any] = {
+            "start_s": round(record.start_s, 6),
+            "end_s": round(record.end_s, 6),
+        }
+        if self.started_at:
+            fields["time"] = self._clock(record, self.started_at).isoformat(timespec="milliseconds")
+        fields |= {"status": record.status, "label": record.label}
+        if isinstance(record, Interval):
+            fields["share"] = record.share
+        else:
+            fields["score"] = _score(record.score)
+        fields |= {"level_dbfs": round(record.level_dbfs, 2), "alert": self.is_alert(record)}
+        if isinstance(record, Interval):
+            fields |= {"unknown_share": record.unknown_share, "quiet_share": record.quiet_share}
+            fields["shares"] = record.shares
+        elif isinstance(record, Window):
+            scores = map(_score, record.scores.tolist())
+            fields["scores"] = dict(zip(self.class_names, scores, strict=True))
+        return fields
+
+    def columns(self, record: Record) -> dict[str, Any]:
+        """The fields, with a column for each class."""
+        columns = {}
+        for key, value in self.fields(record).items():
+            if key in _COLUMN_PREFIXES:
+                columns |= {f"{_COLUMN_PREFIXES[key]}:{name}": value[name] for name in value}
+            else:
+                columns[key] = value
+        return columns
+
+    def is_alert(self, record: Record) -> bool:
+        """An interval is marked if it holds a class of the alert list at all."""
+        if isinstance(record, Interval):
+            return any(record.shares[name] for name in self.alerts)
+        return record.label in self.alerts
+
+    def when(self, record: Span) -> str:
+        if self.started_at:
+            return f"{self._clock(record, self.started_at):%Y-%m-%d %H:%M:%S}"
+        minutes, tenths = divmod(round(record.start_s * 10), 600)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{tenths / 10:04.1f}"
+
+    @staticmethod
+    def _clock(record: Span, started_at: datetime) -> datetime:
+        return started_at + timedelta(seconds=record.start_s)
+
+
+class Writer:
+    """Flushes each record, so that a reader sees it at once and a crash loses nothing."""
+
+    def __init__(self, stream: TextIO, form: Format, describer: Describer) -> None:
+        self._stream = stream
+        self._describer = describer
+        self._names = answer_names(describer.class_names)
+        self._name_width = min(40, max(map(len, self._names)))
+        # Quoting all text also protects a lone carriage return, and a spreadsheet's semicolons.
+        self._table = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        self._write = {
+            "text": self._text,
+            "csv": self._csv,
+            "jsonl": self._jsonl,
+            "audacity": self._audacity,
+        }[form]
+        self._header_due = form == "csv"
+
+    def write(self, record: Record) -> None:
+        self._write(record)
+        self._stream.flush()
+
+    def finish(self) -> None:
+        """A table without events still names its columns."""
+        if self._header_due:
+            self._csv_header(Detection(0, 0, 0, None, 0, 0))
+            self._stream.flush()
+
+    def _text(self, record: Record) -> None:
+        if isinstance(record, Interval):
+            figure = f"{record.share:4.0%}"
+        else:
+            figure = "" if math.isnan(record.score) else f"{record.score:.2f}"
+        cells = [self._describer.when(record)]
+        if not isinstance(record, Window):
+            cells.append(f"{record.end_s - record.start_s:7.1f} s")
+        cells += [
+            self._names[record.answer].ljust(self._name_width),
+            figure.rjust(4),
+            f"{record.level_dbfs:4.0f} dBFS",
+            *(["ALERT"] if self._describer.is_alert(record) else []),
+        ]
+        self._stream.write("  ".join(cells) + "\n")
+
+    def _csv_header(self, record: Record) -> None:
+        self._table.writerow([*self._describer.columns(record), "format_version"])
+        self._header_due = False
+
+    def _csv(self, record: Record) -> None:
+        if self._header_due:
+            self._csv_header(record)
+        values = self._describer.columns(record).values()
+        cells = [as_text(value) if isinstance(value, str) else value for value in values]
+        self._table.writerow([*cells, FORMAT_VERSION])
+
+    def _jsonl(self, record: Record) -> None:
+        fields = self._describer.fields(record) | {"format_version": FORMAT_VERSION}
+        self._stream.write(json.dumps(fields, allow_nan=False) + "\n")
+
+    def _audacity(self, record: Record) -> None:
+        name = self._names[record.answer]
+        self._stream.write(f"{record.start_s:.6f}\t{record.end_s:.6f}\t{name}\n")
+
+
+def _score(value: float) -> float | None:
+    # Nine digits give a float32 back exactly.
+    return None if math.isnan(value) else float(f"{value:.9g}")
