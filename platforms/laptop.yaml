@@ -1,0 +1,2 @@
+description: This computer's processor, measured in a subprocess
+runner: local

@@ -1,0 +1,39 @@
+"""`study device check`."""
+
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from soundstudy.errors import InputError
+from soundstudy.spec.catalogue import Catalogue
+
+
+def check(
+    name: Annotated[str, typer.Argument(help="A platform, as `study list` names it.")],
+    host: Annotated[
+        str | None, typer.Option(metavar="USER@HOST", help="Any SSH destination.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Such as python=/usr/bin/python3."),
+    ] = None,
+) -> None:
+    """Reach a device step by step, and say how to mend the step that fails."""
+    entry = {"use": name}
+    for setting in settings or []:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set {setting}: write KEY=VALUE.")
+        entry[key.strip()] = value
+    if host is not None:
+        entry["host"] = host
+    passed = True
+    with closing(Catalogue().platform(entry).open()) as runner:
+        for step in runner.check():
+            typer.echo(f"{'ok' if step.passed else 'FAILED':<8}{step.name}: {step.finding}")
+            if step.remedy:
+                typer.echo(f"{'':<8}{step.remedy}")
+            passed &= step.passed
+    if not passed:
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""This computer and Linux devices, all reached through the agent."""

@@ -1,0 +1,115 @@
+"""Whether a graph should map to the Edge TPU, by Coral's published rules. Needs no compiler."""
+
+import math
+from collections.abc import Iterator
+
+from soundstudy.compiler.graph import Graph, Operator, Tensor, read_graph
+from soundstudy.errors import InputError, UnsupportedError
+from soundstudy.records.bundle import Bundle, Stage
+
+MAX_SOFTMAX_VALUES = 16_000
+_EIGHT_BIT = ("int8", "uint8")
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_UNFUSED = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "CONCATENATION")
+_REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
+_OTHERS = """ADD EXPAND_DIMS L2_NORMALIZATION LOGISTIC MAXIMUM MINIMUM MUL PACK PAD PRELU QUANTIZE
+    RELU RELU6 RELU_N1_TO_1 RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RSQRT SLICE SOFTMAX
+    SPACE_TO_DEPTH SPLIT SQUARED_DIFFERENCE SQUEEZE STRIDED_SLICE SUB TANH TRANSPOSE TRANSPOSE_CONV
+    UNIDIRECTIONAL_SEQUENCE_LSTM"""
+SUPPORTED = frozenset({*_WEIGHTED, *_UNFUSED, *_REDUCTIONS, *_OTHERS.split()})
+
+
+def check_bundle(bundle: Bundle) -> str:
+    """The finding, as a note for the row. UnsupportedError if nothing could run on the TPU."""
+    if not bundle.precision.startswith("int8"):
+        raise UnsupportedError(f"the Edge TPU runs int8 only, not {bundle.precision}.")
+    for stage in bundle.stages:
+        if obstacle := first_obstacle(graph_of(stage)):
+            return f"Edge TPU static check: in the {stage.name}, {obstacle}."
+    return "Edge TPU static check: every operator should map."
+
+
+def graph_of(stage: Stage) -> Graph:
+    try:
+        return read_graph(stage.tflite)
+    except InputError as error:
+        raise UnsupportedError(f"{stage.name}.tflite: {error}") from error
+
+
+def first_obstacle(graph: Graph) -> str | None:
+    """The operator that stops the mapping, and why. The compiler leaves all after it to the CPU."""
+    on_edges = None
+    for operator in graph.operators:
+        if cause := next(_causes(operator), None):
+            if not _converts_an_edge(operator, graph):
+                return f"{operator.label} stops the mapping: {cause}"
+            on_edges = on_edges or f"{operator.label} stays on the CPU: it converts floats"
+    return on_edges
+
+
+def has_dense_channels(operator: Operator) -> bool:
+    weights = _input(operator, 1) if operator.kind == "FULLY_CONNECTED" else None
+    return weights is not None and weights.scales.size > 1
+
+
+def _converts_an_edge(operator: Operator, graph: Graph) -> bool:
+    if operator.kind == "QUANTIZE":
+        return _input(operator, 0) in graph.inputs
+    return operator.kind == "DEQUANTIZE" and set(operator.outputs) <= set(graph.outputs)
+
+
+def _causes(operator: Operator) -> Iterator[str]:
+    if operator.kind not in SUPPORTED:
+        yield "the Edge TPU has no such operator"
+    tensors = [tensor for tensor in (*operator.inputs, *operator.outputs) if tensor is not None]
+    for tensor in tensors:
+        # Biases, shapes and axes are constants of 32 bits.
+        constant_integers = tensor.data is not None and tensor.dtype in ("int32", "int64")
+        if tensor.dtype not in _EIGHT_BIT and not constant_integers:
+            yield f"it works on {tensor.dtype}, not on 8-bit values"
+        if tensor.dynamic:
+            yield "its shape is not fixed"
+        if tensor.data is None and math.prod(tensor.shape[:-3]) > 1:
+            yield f"shape {tensor.shape} is above 1 outside its last three dimensions"
+    source = _input(operator, 0)
+    if source is not None and operator.outputs:
+        yield from _broken_limits(operator, source, operator.outputs[0])
+
+
+def _broken_limits(operator: Operator, source: Tensor, result: Tensor) -> Iterator[str]:
+    kind, options = operator.kind, operator.options
+    if kind in _WEIGHTED and any(t is not None and t.data is None for t in operator.inputs[1:]):
+        yield "its weights are not constant"
+    if kind in _UNFUSED and options["fusedActivationFunction"]:
+        yield "it has a fused activation"
+    if options.get("dilationWFactor") != options.get("dilationHFactor"):
+        yield "its dilation differs between the axes"
+    if kind == "FULLY_CONNECTED" and not _is_vector(result):
+        yield f"its output {result.shape} is not one-dimensional"
+    if has_dense_channels(operator):
+        yield "it has a scale for each channel, which is newer than the compiler"
+    if kind == "SOFTMAX" and (not _is_vector(source) or source.size > MAX_SOFTMAX_VALUES):
+        yield f"its input {source.shape} is not one row of at most {MAX_SOFTMAX_VALUES:,} values"
+    if kind in _REDUCTIONS and source.shape:
+        axes = {axis % len(source.shape) for axis in _values(operator, 1)}
+        if 0 in axes:
+            yield "it reduces the batch axis"
+        if len(source.shape) - 1 in axes and source.shape[-1] % 4:
+            yield "it reduces a number of channels that is not a multiple of 4"
+    if kind == "PAD" and any(_values(operator, 1)[:2]):
+        yield "it pads the batch axis"
+    if kind == "STRIDED_SLICE" and set(_values(operator, 3)) - {1}:
+        yield "its strides are not all 1"
+
+
+def _input(operator: Operator, position: int) -> Tensor | None:
+    return operator.inputs[position] if position < len(operator.inputs) else None
+
+
+def _values(operator: Operator, position: int) -> list[int]:
+    tensor = _input(operator, position)
+    return [] if tensor is None or tensor.data is None else tensor.data.ravel().tolist()
+
+
+def _is_vector(tensor: Tensor) -> bool:
+    return math.prod(tensor.shape[:-1]) == 1

@@ -1,0 +1,151 @@
+"""Scores and times bundles through an agent, wherever it runs."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundstudy.errors import StudyError, UnsupportedError
+from soundstudy.hashing import code_digest
+from soundstudy.platforms.linux.link import LinkError
+from soundstudy.platforms.linux.replies import Timed, parse
+from soundstudy.platforms.linux.session import Facts, Session, StepError
+from soundstudy.platforms.linux.settings import AgentPlatform
+from soundstudy.records.bundle import Bundle
+from soundstudy.records.measurement import Device, Scoring, Timing
+from soundstudy.spec.platform import CheckStep
+
+# A dropped connection costs at most one file's transfer, or one request's work.
+SOUND_FILE_BYTES = 2 * 2**20
+REQUEST_SOUND_BYTES = 32 * 2**20
+TIMED_WINDOWS = 16
+FIRST_WITH_DENSE_CHANNELS = (2, 10)
+_AGENT_MODULES = ("frontend", "interpreter", "pipeline", "jobs", "timing", "memory", "conditions")
+
+
+class AgentRunner:
+    def __init__(self, settings: AgentPlatform, session: Session) -> None:
+        self._session = session
+        self._threads = self._scoring_threads = settings.threads
+
+    def identify(self) -> Device:
+        return self._device(self._session.facts())
+
+    def score(self, bundle: Bundle, windows: NDArray[np.int16]) -> Scoring:
+        self._check_runtime(bundle)
+        files = bundle.files()
+        per_request = self._windows_per_request(bundle, files)
+        scores = np.empty((len(windows), len(bundle.class_names)), np.float32)
+        for start in range(0, len(windows), per_request):
+            batch = slice(start, start + per_request)
+            request = {"op": "score", "threads": self._scoring_threads}
+            reply = self._session.run(request, files | _sound_files(bundle, windows[batch]))
+            if len(reply.payload) != scores[batch].nbytes:
+                raise StudyError("the agent's reply does not hold one score for each class.")
+            scores[batch] = np.frombuffer(reply.payload, "<f4").reshape(-1, scores.shape[1])
+        if not np.isfinite(scores).all():
+            raise StudyError(f"{bundle.model} gives scores that are not finite numbers.")
+        return Scoring(scores)
+
+    def time(self, bundle: Bundle, windows: NDArray[np.int16]) -> Timing:
+        # An agent that has run a model keeps its memory, which would hide this one's.
+        self._session.hang_up()
+        self._check_runtime(bundle)
+        files = bundle.files()
+        count = min(TIMED_WINDOWS, self._windows_per_request(bundle, files))
+        files |= _sound_files(bundle, windows[:count])
+        timed = parse(Timed, self._session.run({"op": "time", "threads": self._threads}, files))
+        stages = {"frontend", *(stage.name for stage in bundle.stages)}
+        if timed.samples_ms.keys() != stages or len(set(map(len, timed.samples_ms.values()))) > 1:
+            raise StudyError("the agent's reply does not hold equally many times for each stage.")
+        facts = self._session.facts()
+        hardware = facts.hardware
+        emulated = f"Timed under {hardware.emulator}, which says nothing of real hardware's speed."
+        return Timing(
+            source="emulated" if hardware.emulator else "measured",
+            samples_ms=timed.samples_ms,
+            ram_bytes=timed.ram_bytes,
+            ram_kind="process",
+            flash_bytes=sum(len(stage.tflite) for stage in bundle.stages),
+            # By the host's clock: a Pi has none that runs while it is off.
+            taken_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            metrics=timed.metrics,
+            conditions={"cpu": hardware.cpu, "system": hardware.system, "python": hardware.python}
+            | facts.versions.model_dump()
+            | timed.conditions,
+            notes=(*timed.notes, *([emulated] if hardware.emulator else [])),
+        )
+
+    def check(self) -> Iterator[CheckStep]:
+        try:
+            yield from self._steps()
+        except StepError as error:
+            yield error.step
+        except LinkError as error:
+            if self._session.route.was_dropped(error):
+                finding = error.log or "the connection was lost"
+                yield CheckStep("reach", False, finding, "Check the network, and try again.")
+            else:
+                finding = f"the agent {error}. {error.log}".strip()
+                yield CheckStep("runtime", False, finding, "Try another Python or runtime.")
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _steps(self) -> Iterator[CheckStep]:
+        return self._session.steps()
+
+    def _device(self, facts: Facts) -> Device:
+        identity = asdict(facts.hardware) | facts.versions.model_dump()
+        identity["threads"] = self._threads
+        identity["code"] = code_digest(__name__, *(f"soundstudy.agent.{m}" for m in _AGENT_MODULES))
+        return Device(facts.hardware.description, {key: str(identity[key]) for key in identity})
+
+    def _windows_per_request(self, bundle: Bundle, files: dict[str, bytes]) -> int:
+        window_bytes = 2 * bundle.frontend.settings.window_samples
+        sound_bytes, store_bytes = REQUEST_SOUND_BYTES, self._session.route.store_bytes
+        if store_bytes is not None:
+            model_bytes = sum(map(len, files.values()))
+            if model_bytes + window_bytes > store_bytes:
+                raise StudyError(
+                    f"{bundle.model} needs {model_bytes + window_bytes:,} bytes on the device, "
+                    f"and its store is limited to {store_bytes:,}. Raise `store_mib`."
+                )
+            sound_bytes = min(sound_bytes, store_bytes - model_bytes)
+        # Whole files, so that every model of one window size shares them.
+        count, per_file = max(1, sound_bytes // window_bytes), _windows_per_file(bundle)
+        return count // per_file * per_file or count
+
+    def _check_runtime(self, bundle: Bundle) -> None:
+        runtime = self._session.facts().versions.runtime
+        name, *version = re.findall(r"^\S+|\d+", runtime) or [""]
+        if name == "tflite-runtime" and tuple(map(int, version)) < FIRST_WITH_DENSE_CHANNELS:
+            from soundstudy.platforms.linux.edgetpu_check import graph_of, has_dense_channels
+
+            operators = (op for stage in bundle.stages for op in graph_of(stage).operators)
+            if found := next(filter(has_dense_channels, operators), None):
+                raise UnsupportedError(
+                    f"{found.label} has a scale for each channel, which {runtime} misreads "
+                    "without an error. Convert with one scale per tensor, or use a newer runtime."
+                )
+
+
+def _windows_per_file(bundle: Bundle) -> int:
+    return max(1, SOUND_FILE_BYTES // (2 * bundle.frontend.settings.window_samples))
+
+
+def _sound_files(bundle: Bundle, windows: NDArray[np.int16]) -> dict[str, bytes]:
+    window_samples = bundle.frontend.settings.window_samples
+    if windows.dtype != np.int16 or windows.shape[1:] != (window_samples,) or not len(windows):
+        raise StudyError(
+            f"{bundle.model} takes windows of {window_samples} int16 samples, "
+            f"not {windows.shape} of {windows.dtype}."
+        )
+    per_file = _windows_per_file(bundle)
+    return {
+        f"{start}.pcm": windows[start : start + per_file].astype("<i2", copy=False).tobytes()
+        for start in range(0, len(windows), per_file)
+    }

@@ -1,0 +1,92 @@
+"""What a study can say of this computer, of an SSH host, and of one with a Coral."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from soundstudy.platforms.linux.destination import checked_destination, is_this_machine, resolved
+from soundstudy.records.bundle import Bundle
+from soundstudy.spec.platform import PlatformSettings, Runner
+from soundstudy.spec.text import Text
+
+
+def _checked_device_path(path: str) -> str:
+    if not path or not path.isprintable() or path.startswith("-"):
+        raise ValueError("a path on the device is one line, and does not start with '-'")
+    return path
+
+
+def _as_words(command: Any) -> Any:
+    """Splits a line as a shell would, but expands nothing."""
+    words = command
+    if isinstance(command, str):
+        words = shlex.split(command.replace("\\", "/") if os.name == "nt" else command)
+    elif isinstance(command, list) and command:
+        command = command[0]
+    if isinstance(command, Text) and words and "/" in words[0]:
+        return [str(command.folder.absolute() / Path(words[0]).expanduser()), *words[1:]]
+    return words
+
+
+Destination = Annotated[str, Field(max_length=300), AfterValidator(checked_destination)]
+DevicePath = Annotated[str, AfterValidator(_checked_device_path)]
+Command = Annotated[tuple[str, ...], BeforeValidator(_as_words), Field(min_length=1)]
+
+
+class AgentPlatform(PlatformSettings):
+    threads: int = Field(1, ge=1, le=256)
+    timeout_s: float = Field(60, ge=2)  # of silence, after which the agent counts as hung
+
+
+class LocalPlatform(AgentPlatform):
+    def open(self) -> Runner:
+        from soundstudy.platforms.linux.local import LocalRunner
+
+        return LocalRunner(self)
+
+    @property
+    def times_this_machine(self) -> bool:
+        return True
+
+
+class SshPlatform(AgentPlatform):
+    host: Destination | None = None
+    board: str | None = None  # the words that the device's own name must start with
+    python: DevicePath | None = None  # without it, the agent installs what it needs
+    folder: DevicePath = "~/.cache/soundstudy-agent"
+    store_mib: int = Field(2048, ge=1)
+
+    def open(self) -> Runner:
+        from soundstudy.platforms.linux.runner import AgentRunner
+        from soundstudy.platforms.linux.session import Session
+        from soundstudy.platforms.linux.ssh import SshRoute
+
+        return AgentRunner(self, Session(SshRoute(self), self.timeout_s))
+
+    @property
+    def attached_device(self) -> str | None:
+        if self.host is None:
+            return f"no host for {self.name}"
+        return "ssh {} port {}".format(*resolved(self.host))
+
+    @property
+    def times_this_machine(self) -> bool:
+        return self.host is not None and is_this_machine(resolved(self.host)[0])
+
+
+class CoralPlatform(SshPlatform):
+    compiler: Command = ("edgetpu_compiler",)
+    delegate: DevicePath = "libedgetpu.so.1"
+
+    def open(self) -> Runner:
+        from soundstudy.platforms.linux.coral import CoralRunner
+
+        return CoralRunner(self)
+
+    def precheck(self, bundle: Bundle) -> str:
+        from soundstudy.platforms.linux.edgetpu_check import check_bundle
+
+        return check_bundle(bundle)
