@@ -1,0 +1,72 @@
+#include <stdint.h>
+
+/* Other processors run portable C that gives the same bits. */
+#if defined(__ARM_ARCH_7EM__) && defined(__ARM_FP) && !defined(__ARM_BIG_ENDIAN)
+#define CORTEX_M4F 1
+#else
+#define CORTEX_M4F 0
+#endif
+
+#define KERNEL static __attribute__((noinline))
+#define HELPER static inline __attribute__((always_inline, unused))
+#define UNROLLED _Pragma("GCC unroll 32")
+#define AT(base, bytes) ((void *)((char *)(base) + (bytes)))
+
+/* The arena holds each of these in turn. */
+typedef int8_t int8;
+typedef int16_t __attribute__((may_alias)) int16;
+typedef int32_t __attribute__((may_alias)) int32;
+typedef uint32_t __attribute__((may_alias)) uint32;
+typedef float __attribute__((may_alias)) float32;
+
+HELPER int32_t lesser(int32_t a, int32_t b) { return a < b ? a : b; }
+HELPER int32_t greater(int32_t a, int32_t b) { return a > b ? a : b; }
+
+/* The Q31 product, with halves rounded up. */
+HELPER int32_t multiply(int32_t a, int32_t b) {
+    return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+}
+
+/* Division by a power of two, with halves rounded away from zero. */
+HELPER int32_t shift_right(int32_t value, int bits) {
+    return bits ? (((value + (value >> 31)) >> (bits - 1)) + 1) >> 1 : value;
+}
+
+HELPER int32_t rescale(int32_t value, int32_t multiplier, int shift) {
+    int32_t shifted = (int32_t)((uint32_t)value << greater(shift, 0));
+    return shift_right(multiply(shifted, multiplier), greater(-shift, 0));
+}
+
+/* As rescale, for a shift of at most 0 and a magnitude below 2^30. */
+HELPER int32_t scale_down(int32_t value, int32_t multiplier, int shift) {
+#if CORTEX_M4F
+    int32_t half = shift ? (1 << (-shift - 1)) + (value >> 31) : 0;
+    __asm__("smmlar %0, %1, %2, %3" : "=r"(value) : "r"(2 * value), "r"(multiplier), "r"(half));
+    return value >> -shift;
+#else
+    return rescale(value, multiplier, shift);
+#endif
+}
+
+/* The larger of each of four signed bytes. */
+HELPER uint32_t greater_bytes(uint32_t a, uint32_t b) {
+    uint32_t result = 0;
+#if CORTEX_M4F
+    __asm__("ssub8 %0, %1, %2\n\tsel %0, %1, %2" : "=&r"(result) : "r"(a), "r"(b) : "cc");
+#else
+    for (int bit = 0; bit < 32; bit += 8)
+        result |= (uint32_t)(uint8_t)greater((int8_t)(a >> bit), (int8_t)(b >> bit)) << bit;
+#endif
+    return result;
+}
+
+/* exp(x) for x <= 0. A library's would differ between the host and the chip. */
+HELPER float exp_of_negative(float x) {
+    if (!(x > -87.0f))
+        return x < 0.0f ? 0.0f : x;
+    int32_t octaves = (int32_t)(x * 1.44269504f - 0.5f);
+    float r = x - (float)octaves * 0.693359375f + (float)octaves * 2.12194440e-4f;
+    float tail = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720));
+    union { int32_t bits; float value; } power = {(octaves + 127) << 23};
+    return power.value * (1.0f + r * (1.0f + r * (0.5f + r * (1.0f / 6 + r * tail))));
+}

@@ -1,0 +1,1 @@
+"""Turns the operators of a graph into checked nodes, or says why it cannot."""

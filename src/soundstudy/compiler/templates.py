@@ -1,0 +1,52 @@
+"""Renders the Jinja templates under firmware/."""
+
+import functools
+import math
+import re
+import textwrap
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from soundstudy.locations import shipped
+
+
+def render(path: str, **values: Any) -> str:
+    return _environment().get_template(path).render(**values)
+
+
+def _literal(number: float) -> str:
+    return f"{float(number).hex()}f" if isinstance(number, float) else str(number)
+
+
+def _initialiser(values: Any) -> str:
+    """An array's elements, exactly, in indented lines."""
+    array = np.asarray(values).ravel()
+    words = array.tolist()
+    if array.dtype == np.float32:
+        items = [f"{word:.8e}f," for word in words]
+    else:
+        items = [f"{word:#x}," if array.dtype == np.uint32 else f"{word}," for word in words]
+    per_line = 16 if array.itemsize == 1 else 6
+    lines = (" ".join(items[at : at + per_line]) for at in range(0, len(items), per_line))
+    return textwrap.indent("\n".join(lines), "    ")
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(shipped("firmware")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "literal": _literal,
+        "initialiser": _initialiser,
+        # Names come from the user's file, and must not end a comment or form a trigraph.
+        "comment": lambda text: re.sub(r"[^\w ;:.,()'/-]", "_", text, flags=re.ASCII),
+    }
+    environment.tests["finite"] = math.isfinite
+    return environment

@@ -1,0 +1,112 @@
+"""Runs a model under TFLite Micro, and its generated C on the host and on an emulated Cortex-M4."""
+
+import ctypes
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import unicorn
+from elftools.elf.elffile import ELFFile
+from unicorn import arm_const
+
+ZIG_CC = [sys.executable, "-m", "ziglang", "cc"]
+STRICT = ["-std=c99", "-ffp-contract=off", "-Wall", "-Wextra", "-Werror", "-fno-sanitize=all"]
+ZIG_M4 = [*ZIG_CC, "-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp"]
+GCC_M4 = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
+FLASH, RAM, RAM_BYTES = 0x0800_0000, 0x2000_0000, 2**20
+GUARD = b"\xa5" * 64
+
+
+def reference_outputs(content, inputs):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    interpreter = runtime.Interpreter.from_bytes(content, arena_size=2**21)
+    outputs = []
+    for tensor in inputs:
+        interpreter.set_input(tensor, 0)
+        interpreter.invoke()
+        outputs.append(interpreter.get_output(0).copy())
+    return np.array(outputs)
+
+
+def random_inputs(tensor, rng, count=2):
+    """Random tensors, one of extremes, and the two constant extremes."""
+    low, high = (-128, 127) if tensor.dtype == "int8" else (-4, 4)
+    inputs = [rng.uniform(low, high, tensor.shape) for _ in range(count)]
+    inputs += [rng.choice(ends, tensor.shape) for ends in ([low, high], [low], [high])]
+    return np.array(inputs).astype(tensor.dtype)
+
+
+def _sources(codes, folder):
+    for prefix, code in codes.items():
+        (folder / f"{prefix}.c").write_text(code.source)
+    return [str(folder / f"{prefix}.c") for prefix in codes]
+
+
+def _outputs(code, inputs, run):
+    """`run` maps the arena's bytes before to those after. It starts as rubbish, between guards."""
+    outputs = []
+    for tensor in inputs:
+        arena = bytearray(np.random.default_rng(0).bytes(code.arena_bytes))
+        arena[code.input_offset : code.input_offset + tensor.nbytes] = tensor.tobytes()
+        after = run(GUARD + arena + GUARD)
+        assert after[: len(GUARD)] == GUARD == after[-len(GUARD) :]
+        offset = len(GUARD) + code.output_offset
+        outputs.append(np.frombuffer(after, code.output.dtype, code.output.size, offset))
+    return np.array(outputs).reshape(len(inputs), *code.output.shape)
+
+
+class Host:
+    """`codes` maps prefixes to compiled networks, which are all linked together."""
+
+    def __init__(self, codes, folder):
+        self.codes, path = codes, folder / "networks.so"
+        command = [*ZIG_CC, *STRICT, "-O1", "-g0", "-shared", "-fPIC", "-nostdlib", "-o", path]
+        subprocess.run([*command, *_sources(codes, folder)], check=True)
+        self.library = ctypes.CDLL(str(path))
+
+    def outputs(self, prefix, inputs):
+        def run(before):
+            memory = ctypes.create_string_buffer(before, len(before))
+            self.library[f"{prefix}_run"](ctypes.byref(memory, len(GUARD)))
+            return memory.raw
+
+        return _outputs(self.codes[prefix], inputs, run)
+
+
+class Chip:
+    """Links without any library, so a call to memcpy would fail here."""
+
+    def __init__(self, codes, folder, compiler=(*ZIG_M4, "-O2", "-fno-unroll-loops")):
+        self.codes, self.elf = codes, folder / "networks.elf"
+        script = folder / "memory.ld"
+        script.write_text(
+            f"SECTIONS {{ . = {FLASH}; .text : {{ KEEP(*(.text*)) *(.rodata*) }}"
+            " /DISCARD/ : { *(.ARM.exidx*) } }"
+        )
+        flags = ["-g0", "-fomit-frame-pointer", "-nostdlib", f"-Wl,-e,{next(iter(codes))}_run"]
+        command = [*compiler, *STRICT, *flags, "-T", script, "-o", self.elf]
+        subprocess.run([*command, *_sources(codes, folder)], check=True)
+        with self.elf.open("rb") as stream:
+            elf = ELFFile(stream)
+            self.image = elf.get_section_by_name(".text").data()
+            table = elf.get_section_by_name(".symtab")
+            self.symbols = {symbol.name: symbol["st_value"] for symbol in table.iter_symbols()}
+        self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
+        self.cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
+        self.cpu.mem_map(FLASH, 2**24, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
+        self.cpu.mem_map(RAM, RAM_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
+        self.cpu.mem_write(FLASH, self.image)
+
+    def outputs(self, prefix, inputs):
+        def run(before):
+            cpu, finish = self.cpu, FLASH + 2**24 - 16
+            cpu.mem_write(RAM, before)
+            cpu.reg_write(arm_const.UC_ARM_REG_R0, RAM + len(GUARD))
+            cpu.reg_write(arm_const.UC_ARM_REG_SP, RAM + RAM_BYTES)
+            cpu.reg_write(arm_const.UC_ARM_REG_LR, finish | 1)
+            cpu.emu_start(self.symbols[f"{prefix}_run"], finish, timeout=60_000_000)
+            assert cpu.reg_read(arm_const.UC_ARM_REG_PC) == finish
+            return bytes(cpu.mem_read(RAM, len(before)))
+
+        return _outputs(self.codes[prefix], inputs, run)
