@@ -38,13 +38,17 @@ def graph_of(stage: Stage) -> Graph:
 
 def first_obstacle(graph: Graph) -> str | None:
     """The operator that stops the mapping, and why. The compiler leaves all after it to the CPU."""
-    on_edges = None
+    on_edges = doubt = None
     for operator in graph.operators:
-        if cause := next(_causes(operator), None):
-            if not _converts_an_edge(operator, graph):
-                return f"{operator.label} stops the mapping: {cause}"
+        cause = next(_causes(operator), None)
+        if cause and _converts_an_edge(operator, graph):
             on_edges = on_edges or f"{operator.label} stays on the CPU: it converts floats"
-    return on_edges
+        elif cause:
+            certain = f"{operator.label} stops the mapping: {cause}"
+            return f"{doubt}, and {certain}" if doubt else certain
+        elif operator.kind.startswith("RESIZE_"):
+            doubt = doubt or f"{operator.label} may stop the mapping, depending on its sizes"
+    return doubt or on_edges
 
 
 def has_dense_channels(operator: Operator) -> bool:

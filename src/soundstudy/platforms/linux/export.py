@@ -1,0 +1,27 @@
+"""A folder that classifies sound files on a Pi, with the code that the study measured."""
+
+from pathlib import Path
+
+from soundstudy.platforms.linux.package import sources
+from soundstudy.records.bundle import Bundle
+
+_LIBRARY = (
+    "__init__.py",
+    "errors.py",
+    *(f"records/{name}.py" for name in ("__init__", "bundle", "frontend")),
+    *(f"audio/{name}.py" for name in ("__init__", "decode", "truncation")),
+    *(
+        f"agent/{name}.py"
+        for name in ("__init__", "decisions", "frontend", "interpreter", "pipeline", "windows")
+    ),
+)
+_ACCOMPANYING = ("README.md", "classify.py", "requirements.txt")
+
+
+def export_tflite(bundle: Bundle, folder: Path) -> None:
+    bundle.save(folder)
+    for name in _ACCOMPANYING:
+        (folder / name).write_bytes((Path(__file__).with_name("exported") / name).read_bytes())
+    for name, source in sources(*_LIBRARY).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(source)
