@@ -1,0 +1,70 @@
+"""Extractors of log-mel frames, from which any window of a clip can be cut later."""
+
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundstudy.agent.frontend import FULL_SCALE, log_mel
+from soundstudy.agent.windows import pad
+from soundstudy.hashing import code_digest, digest
+from soundstudy.records.frontend import Frontend, FrontendSettings
+
+FRONTEND_CODE = ("soundstudy.agent.frontend", "soundstudy.agent.windows", "soundstudy.audio.tables")
+
+
+def tables(settings: FrontendSettings) -> Frontend:
+    from soundstudy.audio.tables import make_frontend  # imports librosa
+
+    return make_frontend(settings)
+
+
+def per_frame(settings: FrontendSettings) -> FrontendSettings:
+    """Without what only concerns whole windows, so that more models share their frames."""
+    return replace(settings, frames=1, floor=None, normalise="none", layout="frames_bands")
+
+
+def silent_value(settings: FrontendSettings) -> float:
+    """What every band holds in digital silence."""
+    offset = settings.log_offset
+    return float(10 * np.log10(offset) if settings.log == "db" else np.log(offset))
+
+
+def clip_frames(settings: FrontendSettings, pcm: NDArray[np.int16]) -> NDArray[np.float32]:
+    """Every frame that starts within the clip; a device's later frames are silent."""
+    count = max(1, -(-len(pcm) // settings.frame_hop_samples))
+    samples = settings.frame_samples + (count - 1) * settings.frame_hop_samples
+    return log_mel(tables(settings), pad(pcm, samples))
+
+
+@dataclass(frozen=True)
+class LogMel:
+    settings: FrontendSettings
+
+    @property
+    def sample_rate_hz(self) -> int:
+        return self.settings.sample_rate_hz
+
+    def identity(self) -> str:
+        code = code_digest(__name__, *FRONTEND_CODE)
+        return digest(type(self).__name__, asdict(self.settings), code, version("librosa"))
+
+    def __call__(self, pcm: NDArray[np.int16]) -> list[NDArray[Any]]:
+        return [clip_frames(self.settings, pcm)]
+
+
+@dataclass(frozen=True)
+class LogMelVariants(LogMel):
+    """Of the 12 stretched and shifted variants. Half precision halves what is most of the cache."""
+
+    def identity(self) -> str:
+        return digest(super().identity(), code_digest("soundstudy.audio.variants"), version("soxr"))
+
+    def __call__(self, pcm: NDArray[np.int16]) -> list[NDArray[Any]]:
+        from soundstudy.audio.decode import to_pcm
+        from soundstudy.audio.variants import variants
+
+        sounds = variants(pcm / np.float32(FULL_SCALE), self.sample_rate_hz)
+        return [clip_frames(self.settings, to_pcm(sound)).astype(np.float16) for sound in sounds]

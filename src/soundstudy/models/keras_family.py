@@ -1,0 +1,149 @@
+"""The stages of every family that trains a Keras network."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundstudy.hashing import code_digest, digest
+from soundstudy.models.bundling import make_bundle
+from soundstudy.models.family import Advance, Examples, Family, History, TrainingData
+from soundstudy.models.features import FRONTEND_CODE
+from soundstudy.models.sampling import Sampler, shuffled
+from soundstudy.records.bundle import Bundle, Stage
+
+WEIGHTS_FILE = "weights.npz"
+CALIBRATION_WINDOWS = 400
+START_UP_S = 4.0
+
+_NETWORKS = "soundstudy.models.networks"
+_TRAINING_CODE = (
+    __name__,
+    "soundstudy.models.sampling",
+    *FRONTEND_CODE,
+    *(
+        f"{_NETWORKS}.{name}"
+        for name in ("backend", "depthwise", "fast_forward", "fit", "optimizer", "padding")
+    ),
+)
+
+
+class KerasFamily(Family):
+    @abstractmethod
+    def network(self, class_count: int) -> Any:
+        """A new Keras model that gives class probabilities."""
+
+    @abstractmethod
+    def sampler(self, examples: Examples, class_count: int) -> Sampler: ...
+
+    @abstractmethod
+    def sources(self) -> list[str]:
+        """Digests of the code and files that this family adds to training."""
+
+    @abstractmethod
+    def seconds_per_window(self) -> float:
+        """Of training, roughly, on one recent core."""
+
+    def stages(self, tflite: bytes) -> tuple[Stage, ...]:
+        return (Stage("model", tflite),)
+
+    def notes(self) -> tuple[str, ...]:
+        return ()
+
+    def training_identity(self) -> str:
+        # Users' files count by their content, in `sources`, so that a study can move.
+        left_out: Any = dict.fromkeys(("name", "description", "published", *self._paths()), True)
+        settings = self.model_dump(mode="json", exclude=left_out | {"training": {"qat_share"}})
+        settings["hop_frames"] = self.hop_samples // self.frontend.frame_hop_samples
+        libraries = [version(name) for name in ("keras", "numpy")], _tensorflow_version()
+        return digest(settings, self.sources(), code_digest(*_TRAINING_CODE), libraries)
+
+    def conversion_identity(self, precision: str) -> str:
+        code = ["soundstudy.models.bundling", f"{_NETWORKS}.conversion"]
+        qat_share = None
+        if precision == "int8-qat":
+            code += [f"{_NETWORKS}.qat", f"{_NETWORKS}.simulation"]
+            qat_share = self.training.qat_share
+        return digest(self.training_identity(), precision, qat_share, code_digest(*code))
+
+    def train(self, data: TrainingData, seed: int, folder: Path, advance: Advance) -> History:
+        from soundstudy.models.networks.fit import fit
+
+        class_count = len(data.class_names)
+        network = self._seeded_network(class_count, seed)
+        train, validation = (self.sampler(e, class_count) for e in (data.train, data.validation))
+        history = fit(network, train, validation, self.training, seed, advance)
+        folder.mkdir(parents=True, exist_ok=True)
+        np.savez(folder / WEIGHTS_FILE, *network.get_weights())
+        return history
+
+    def convert(
+        self,
+        data: TrainingData,
+        seed: int,
+        trained_folder: Path | None,
+        precision: str,
+        advance: Advance,
+    ) -> Bundle:
+        from soundstudy.models.networks.conversion import to_tflite
+
+        if trained_folder is None:
+            raise ValueError(f"{self.name} must be trained before it is converted")
+        network = self._seeded_network(len(data.class_names), seed)
+        with np.load(trained_folder / WEIGHTS_FILE) as weights:
+            network.set_weights(list(weights.values()))
+        if precision == "float32":
+            tflite = to_tflite(network)
+        else:
+            sampler = self.sampler(data.train, len(data.class_names))
+            count = min(len(sampler), CALIBRATION_WINDOWS)
+            windows = next(shuffled(len(sampler), count, np.random.default_rng(seed)))
+            tflite = to_tflite(network, sampler.inputs(windows))
+            if precision == "int8-qat":
+                from soundstudy.models.networks.qat import fine_tune
+
+                tflite = fine_tune(tflite, network, sampler, self.training, seed, advance)
+        advance(1.0)
+        return self._bundle(tflite, precision, data.class_names)
+
+    def untrained(self, class_count: int, precision: str) -> Bundle:
+        from soundstudy.models.networks.conversion import randomise_offsets, to_tflite
+
+        network = self._seeded_network(class_count, 0)
+        rng = np.random.default_rng(0)
+        randomise_offsets(network, rng)
+        noise: NDArray[np.float32] = rng.standard_normal((8, *network.input_shape[1:]), np.float32)
+        tflite = to_tflite(network, None if precision == "float32" else noise)
+        return self._bundle(tflite, precision, [f"class {n}" for n in range(class_count)])
+
+    def rough_seconds(self, clip_count: int, audio_s: float) -> float:
+        held = max(clip_count, audio_s * self.frontend.sample_rate_hz / self.hop_samples)
+        if self.max_windows:
+            held = min(held, clip_count * self.max_windows)
+        windows = self.training.epochs * (self.training.windows_per_epoch or held)
+        return START_UP_S + windows * self.seconds_per_window()
+
+    def _paths(self) -> tuple[str, ...]:
+        """The fields that name files."""
+        return ()
+
+    def _seeded_network(self, class_count: int, seed: int) -> Any:
+        from soundstudy.models.networks.backend import start_afresh
+
+        start_afresh(seed)
+        return self.network(class_count)
+
+    def _bundle(self, tflite: bytes, precision: str, class_names: Sequence[str]) -> Bundle:
+        return make_bundle(self, precision, self.stages(tflite), class_names, self.notes())
+
+
+def _tensorflow_version() -> list[str]:
+    """TensorFlow is published under several names."""
+    from importlib.metadata import distributions
+
+    names = ("tensorflow", "tensorflow-cpu", "tf-nightly")
+    return [found.version for name in names for found in distributions(name=name)]

@@ -1,0 +1,1 @@
+"""All that imports TensorFlow: architectures, training, conversion and fine-tuning."""

@@ -1,0 +1,156 @@
+"""Runs a Keras model's graph with the same weights and mathematics, by faster operations.
+
+oneDNN, TensorFlow's CPU library, has fast kernels only for channel counts that fill its vectors.
+So convolutions give some extra channels of zeros, which the layers known here carry along and which
+are cut off before any other layer. Those other layers run as Keras runs them.
+"""
+
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from soundstudy.models.networks.backend import keras, tf
+from soundstudy.models.networks.depthwise import depthwise
+from soundstudy.models.networks.padding import widen
+
+# Keras's 0.99 leaves the statistics of a short run far behind its weights.
+MAX_MOMENTUM = 0.9
+
+layers = keras.layers
+_CONVOLUTIONS = (layers.Conv2D, layers.SeparableConv2D, layers.DepthwiseConv2D)
+
+
+class FastForward:
+    def __init__(self, network: Any, mixed_precision: bool, steps_done: Any = None) -> None:
+        """Training needs `steps_done`, a variable."""
+        self._network, self._steps_done = network, steps_done
+        self._onednn = _runs_on_onednn()
+        halved = mixed_precision and self._onednn and _cpu_has_bfloat16()
+        self._dtype = tf.bfloat16 if halved else tf.float32
+        self._lanes = 16 if halved else 8 if self._onednn else 1
+        for layer in network._flatten_layers():
+            if isinstance(layer, layers.BatchNormalization):
+                layer.momentum = min(layer.momentum, MAX_MOMENTUM)
+
+    def __call__(self, inputs: Any, training: bool) -> Any:
+        # Keras's own call clears these, which layers with activity penalties add to.
+        self._network._clear_losses()
+        return self._model(self._network, inputs, training)
+
+    def _model(self, model: Any, inputs: Any, training: bool) -> Any:
+        channels: dict[Any, int] = {}  # the true counts of the tensors that have extra ones
+
+        def plain(value: Any) -> Any:
+            if not tf.is_tensor(value) or value.ref() not in channels:
+                return value
+            count = channels[value.ref()]
+            if count < value.shape[-1]:
+                # The gradient of a split is much cheaper than that of a slice.
+                value, _ = tf.split(value, [count, value.shape[-1] - count], -1)
+            return tf.cast(value, tf.float32)
+
+        def run(operation: Any, *arguments: Any, **keywords: Any) -> Any:
+            x = arguments[0] if arguments else None
+            if _is_known(operation) and tf.is_tensor(x) and len(x.shape) == 4:
+                count = channels.get(x.ref(), x.shape[-1])
+                x, count = self._layer(operation, tf.cast(x, self._dtype), count, training)
+                channels[x.ref()] = count
+                return x
+            arguments, keywords = tf.nest.map_structure(plain, (arguments, keywords))
+            inner = getattr(operation, "_functional", operation)  # a Sequential model holds one
+            if isinstance(inner, keras.Function):
+                return self._model(inner, arguments[0], training)
+            if type(operation) is layers.BatchNormalization and operation.axis == -1:
+                image = tf.reshape(arguments[0], (-1, 1, 1, arguments[0].shape[-1]))
+                image = self._batch_norm(operation, tf.cast(image, tf.float32), training)
+                return tf.reshape(image, tf.shape(arguments[0]))
+            if getattr(operation, "_call_has_training_arg", False):
+                keywords["training"] = training
+            return operation(*arguments, **keywords)
+
+        outputs = model._run_through_graph(inputs, lambda operation: partial(run, operation))
+        return tf.nest.map_structure(plain, outputs)
+
+    def _layer(self, layer: Any, x: Any, channels: int, training: bool) -> tuple[Any, int]:
+        if isinstance(layer, layers.BatchNormalization):
+            return self._batch_norm(layer, x, training), channels
+        if isinstance(layer, layers.ReLU):
+            return tf.nn.relu(x), channels
+        if not isinstance(layer, _CONVOLUTIONS):
+            return layer.call(x), channels
+        strides, padding = layer.strides, layer.padding.upper()
+        if isinstance(layer, layers.DepthwiseConv2D):
+            x = self._depthwise(x, layer.kernel, strides, padding)
+        else:
+            if isinstance(layer, layers.SeparableConv2D):
+                x = self._depthwise(x, layer.depthwise_kernel, strides, padding)
+                kernel, strides = layer.pointwise_kernel, (1, 1)
+            else:
+                kernel = layer.kernel
+            channels = layer.filters
+            kernel = self._widened(kernel, x.shape[-1], channels + -channels % self._lanes)
+            x = tf.nn.conv2d(x, kernel, strides, padding)
+        if layer.use_bias:
+            x = tf.nn.bias_add(x, self._widened(layer.bias, x.shape[-1]))
+        return layer.activation(x), channels
+
+    def _depthwise(self, x: Any, kernel: Any, strides: tuple[int, int], padding: str) -> Any:
+        kernel = self._widened(kernel, x.shape[-1], 1)
+        if self._onednn:
+            return depthwise(x, kernel, strides[0], padding)
+        return tf.nn.depthwise_conv2d(x, kernel, (1, *strides, 1), padding)
+
+    def _widened(self, variable: Any, *last_sizes: int) -> Any:
+        return tf.cast(widen(variable.value, *last_sizes), self._dtype)
+
+    def _batch_norm(self, layer: Any, x: Any, training: bool) -> Any:
+        """One fused operation where Keras has a dozen."""
+        mean, variance = layer.moving_mean.value, layer.moving_variance.value
+        learning, width = training and layer.trainable, x.shape[-1]
+        x, *measured = tf.compat.v1.nn.fused_batch_norm(
+            x,
+            widen(layer.gamma.value if layer.scale else tf.ones_like(mean), width),
+            widen(layer.beta.value if layer.center else tf.zeros_like(mean), width),
+            None if learning else widen(mean, width),
+            None if learning else widen(variance, width),
+            layer.epsilon,
+            is_training=learning,
+        )
+        if learning:
+            # The first step replaces the initial statistics outright.
+            momentum = tf.minimum(layer.momentum, self._steps_done / (self._steps_done + 4))
+            for moving, now in zip((mean, variance), measured, strict=True):
+                moving.assign_add((1 - momentum) * (now[: moving.shape[0]] - moving))
+        return x
+
+
+def _is_known(layer: Any) -> bool:
+    """Whether the layer is one of these in its plain form; a subclass may do anything."""
+    kind = type(layer)
+    if getattr(layer, "data_format", None) == "channels_first":
+        return False
+    if kind in _CONVOLUTIONS:
+        return (
+            layer.dilation_rate == (1, 1)
+            and getattr(layer, "groups", 1) == getattr(layer, "depth_multiplier", 1) == 1
+            and layer.activation in (keras.activations.linear, keras.activations.relu)
+            and layer.activity_regularizer is None
+        )
+    if kind is layers.ReLU:
+        return layer.max_value is None and layer.negative_slope == layer.threshold == 0
+    if kind is layers.BatchNormalization:
+        return bool(layer.axis == -1)
+    return kind in (layers.MaxPooling2D, layers.ZeroPadding2D)
+
+
+@cache
+def _runs_on_onednn() -> bool:
+    from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+
+    return IsMklEnabled() and not tf.config.list_logical_devices("GPU")
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Without the instructions it is far slower than float32. Only Linux tells."""
+    cpu = Path("/proc/cpuinfo")
+    return cpu.exists() and "avx512_bf16" in cpu.read_text()
