@@ -23,8 +23,10 @@ def log_mel(frontend: Frontend, pcm: NDArray[np.int16]) -> NDArray[np.float32]:
     settings = frontend.settings
     frames = sliding_window_view(pcm, settings.frame_samples, axis=-1)
     frames = frames[..., :: settings.frame_hop_samples, :]
-    spectrum = np.fft.rfft(frames * (frontend.taper / np.float32(FULL_SCALE)), settings.fft_size)
-    energy = np.abs(spectrum).astype(np.float32, copy=False)
+    tapered = frames * (frontend.taper / np.float32(FULL_SCALE))
+    # NumPy transforms float32 in float64 anyway, but casts it row by row, several times slower.
+    spectrum = np.fft.rfft(tapered.astype(np.float64), settings.fft_size)
+    energy = np.abs(spectrum.astype(np.complex64))
     if settings.spectrum == "power":
         energy *= energy
     mel = energy @ frontend.mel.T

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 def window_count(samples: int, window_samples: int, hop_samples: int) -> int:
     """Every whole window, and one more if they leave half a hop or more unheard. At least one."""
-    return max(0, samples - window_samples + hop_samples // 2) // hop_samples + 1
+    # Where hops are longer than windows, half a window is what must be left.
+    most_padding = min(hop_samples, window_samples) // 2
+    return max(0, samples - window_samples + most_padding) // hop_samples + 1
 
 
 def pad(pcm: NDArray[np.int16], samples: int) -> NDArray[np.int16]:

@@ -1,5 +1,6 @@
 """Reads a study file into checked settings."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from soundstudy.spec.overrides import apply_override
 from soundstudy.spec.platform import PlatformSettings
 from soundstudy.spec.settings import Entry, Name, Settings
 from soundstudy.spec.text import place_of
-from soundstudy.spec.validation import at, unknown, validate
+from soundstudy.spec.validation import at, under, unknown, validate
 from soundstudy.spec.yaml_files import read_mapping
 
 MAX_CELLS = 10_000
@@ -101,15 +102,18 @@ def load_study(file_or_name: str | Path, overrides: Sequence[str] = ()) -> Study
     # A key with everything under it commented out means its default.
     content = {key: value for key, value in content.items() if value is not None}
     file = validate(StudyFile, {"name": path.stem} | content, f"{path}:1")
-    _check_size(file, path)
     folder = path.absolute().parent
     catalogue = Catalogue(folder.parent if folder.name == "studies" else folder)
-    datasets = tuple(map(catalogue.dataset, file.datasets))
-    models = expand_models(file.models, content.get("training", {}), catalogue)
-    platforms = tuple(map(catalogue.platform, file.platforms))
-    _check_names("datasets", datasets, content)
-    _check_names("models", [model.settings for model in models], content)
-    _check_names("platforms", platforms, content)
+    with under("datasets", content):
+        datasets = tuple(map(catalogue.dataset, file.datasets))
+        _check_names("datasets", datasets)
+    with under("models", content):
+        _check_size(file, path)
+        models = expand_models(file.models, content.get("training", {}), catalogue)
+        _check_names("models", [model.settings for model in models])
+    with under("platforms", content):
+        platforms = tuple(map(catalogue.platform, file.platforms))
+        _check_names("platforms", platforms)
     if file.evaluation.validation == "none" and any(model.sweep for model in models):
         raise at(
             place_of(content["evaluation"]["validation"]),
@@ -132,15 +136,10 @@ def _check_size(file: StudyFile, path: Path) -> None:
         raise at(str(path), f"{cells:,} rows are over the limit of {MAX_CELLS:,}. Split the study.")
 
 
-def _check_names(key: str, entries: Sequence[Entry], content: dict[str, Any]) -> None:
-    seen = set()
-    for entry in entries:
-        if entry.name in seen:
-            raise at(
-                place_of(next(given for given in content if given == key)),
-                f"two {key} are called '{entry.name}'. Give one another `name:`.",
-            )
-        seen.add(entry.name)
+def _check_names(key: str, entries: Sequence[Entry]) -> None:
+    for name, count in Counter(entry.name for entry in entries).items():
+        if count > 1:
+            raise at("", f"two {key} are called '{name}'. Give one another `name:`.")
 
 
 def _with_overlap(model: Candidate, overlap: float | None) -> Candidate:

@@ -4,7 +4,8 @@ import dataclasses
 import difflib
 import re
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -17,8 +18,21 @@ _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 _NOT_A_MAPPING = ("model_type", "dict_type", "dataclass_type", "model_attributes_type")
 
 
+class _UnplacedError(InputError):
+    """About a null or an empty list, which cannot remember their line."""
+
+
 def at(place: str, message: str) -> InputError:
-    return InputError(f"{place}: {message}" if place else message)
+    return InputError(f"{place}: {message}") if place else _UnplacedError(message)
+
+
+@contextmanager
+def under(key: str, content: dict[str, Any]) -> Iterator[None]:
+    """Gives the key's line to errors that have none of their own."""
+    try:
+        yield
+    except _UnplacedError as error:
+        raise at(place_of([given for given in content if given == key]), str(error)) from error
 
 
 def unknown(what: str, name: str, valid: Iterable[str], hint: str = "") -> str:
@@ -33,8 +47,15 @@ def validate(kind: type[Model], given: dict[str, Any], place: str) -> Model:
     try:
         return kind.model_validate(given)
     except ValidationError as error:
-        # A misspelt key also makes the right one missing; the misspelling is the cause.
-        problems = sorted(error.errors(), key=lambda problem: problem["type"] not in _UNKNOWN_KEY)
+        # A misspelt key also makes the right one missing, so it comes first. Of a union's
+        # branches, the one that got deepest is the one that was meant.
+        problems = sorted(
+            error.errors(),
+            key=lambda problem: (
+                problem["type"] not in _UNKNOWN_KEY,
+                -len(_follow(given, problem["loc"], "")[0]),
+            ),
+        )
         raise _explain(kind, given, problems, place) from error
 
 

@@ -1,0 +1,18 @@
+from tests.project import FOLDS, troubled
+
+
+def test_a_sweep_trains_only_what_fits_some_budget(project):
+    # 3 classes x 8 frames x 4 bytes is 96 bytes of weights for each band.
+    project.write_study(
+        models=[troubled("wide", sweep={"frontend.bands": [8, 64]})],
+        platforms=[{"use": "in-process", "budget": {"flash_bytes": 4000, "cpu_load": 1000}}],
+    )
+    project.run()
+    small, large = project.rows()
+    assert (small["model"], small["status"]) == ("wide[bands=8]", "ok")
+    assert large["status"] == "unsupported"
+    assert large["reason"].startswith("Dropped before training. Over budget")
+    assert project.diary().count("training") == FOLDS
+
+    project.run("--set", "platforms.0.budget.flash_bytes=8000")
+    assert [row["status"] for row in project.rows()] == ["ok", "ok"]

@@ -1,0 +1,3 @@
+description: Files named <fold>-<class>-<take>.wav
+adapter: prefixed
+path: ../sounds

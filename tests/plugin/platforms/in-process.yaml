@@ -1,0 +1,2 @@
+description: LiteRT in the study's own worker
+runner: in-process

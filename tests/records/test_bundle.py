@@ -1,0 +1,64 @@
+import json
+
+import numpy as np
+import pytest
+
+from soundstudy.errors import InputError
+from soundstudy.records.bundle import MAX_MODEL_BYTES, Bundle, Stage, Thresholds, load_bundle
+from soundstudy.records.frontend import Frontend, FrontendSettings
+
+SETTINGS = FrontendSettings(8000, 64, 32, 64, frames=2, bands=3)
+FRONTEND = Frontend(SETTINGS, np.ones(64, np.float32), np.ones((3, 33), np.float32))
+BUNDLE = Bundle(
+    "m",
+    "int8",
+    FRONTEND,
+    64,
+    (Stage("model", b"graph"),),
+    ("é", "007"),
+    5,
+    6,
+    Thresholds(0.5, -60.0),
+)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    BUNDLE.save(tmp_path)
+    return tmp_path
+
+
+def test_a_saved_bundle_loads_as_it_was(saved):
+    loaded = load_bundle(saved)
+    assert loaded.digest == BUNDLE.digest
+    assert (loaded.class_names, loaded.window_ms, loaded.hop_ms) == (("é", "007"), 12, 8)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "format version 2"),
+        ({"stages": ["../../other"]}, "unknown stages"),
+        ({"hop_samples": 33}, "not a multiple"),
+        ({"frontend": {"frames": 10**9}}, "frames must be"),
+        ({"thresholds": {}}, "lacks 'level_dbfs'"),
+    ],
+)
+def test_a_wrong_description_is_refused(saved, change, message):
+    file = saved / "bundle.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    with pytest.raises(InputError, match=message):
+        load_bundle(saved)
+
+
+def test_a_pickled_table_is_not_unpickled(saved):
+    np.save(saved / "mel.npy", np.array([print], object))
+    with pytest.raises(InputError, match="Python objects"):
+        load_bundle(saved)
+
+
+def test_an_oversized_model_is_refused(saved):
+    with (saved / "model.tflite").open("wb") as stream:
+        stream.truncate(MAX_MODEL_BYTES + 1)
+    with pytest.raises(InputError, match="limit of 256 MiB"):
+        load_bundle(saved)

@@ -1,0 +1,213 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from soundstudy.errors import InputError
+from soundstudy.locations import shipped
+from soundstudy.spec.catalogue import KINDS, Catalogue
+from soundstudy.spec.study import load_study
+
+PLAIN = "datasets: [esc10]\nmodels:\n  - stride-ds-24\n"
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = Path("studies/mine.yaml")
+    path.parent.mkdir()
+
+    def loading(text, *overrides):
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_study(path, overrides)
+
+    return loading
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("  - stride-ds24", "4: unknown model 'stride-ds24'. Did you mean 'stride-ds-24'?"),
+        ("precisons: [int8]", "4: unknown key 'precisons'. Did you mean 'precisions'?"),
+        ("precisions:\n  - int8\n  - int9", "6: unknown `precisions` value 'int9'. Did you mean"),
+        ("evaluation:\n  votng: mean", "5: unknown key 'votng'. Did you mean 'voting'?"),
+        (
+            "evaluation: {folds: [1, x]}",
+            "4: `evaluation.folds`: should be a valid integer, not 'x'",
+        ),
+        ("training: {epoch: 3}", "4: unknown training key 'epoch'. Did you mean 'epochs'?"),
+        ("training: {epochs: 0}", "4: `training.epochs`: should be greater than or equal to 1"),
+        ("  - {use: stride, filtres: 8}", "4: unknown key 'filtres'. Did you mean 'filters'?"),
+        ("  - {use: stride, frontend: {band: 8}}", "4: unknown key 'band'. Did you mean 'bands'?"),
+        ("  - {use: stride, training: 8}", "4: `training`: should be a mapping"),
+        ("  - {use: stride, sweep: {filters: 8}}", "4: `sweep` needs a list of values"),
+        ("  - {filters: 8}", "4: say which model this starts from"),
+        ("  - stride-ds-24", "2: two models are called 'stride-ds-24'"),
+        ("platforms: [rpi-4]", "4: unknown platform 'rpi-4'. Did you mean 'rpi4'?"),
+        ("platforms: [{use: rpi4, hots: pi}]", "4: unknown key 'hots'. Did you mean 'host'?"),
+        ("datasets: [esc50]", "4: the key 'datasets' is given twice"),
+        ("seeds: [1, 1]", "4: `seeds`: 1 is listed twice"),
+        ("\t- stride", "4: not valid YAML"),
+        ("name: !!python/object/apply:os.getcwd ''", "4: the tag"),
+        ("format_version: 2", "4: this release reads format_version 1, not 2"),
+    ],
+)
+def test_an_error_names_file_line_and_remedy(load, lines, message):
+    with pytest.raises(InputError) as raised:
+        load(PLAIN + lines)
+    assert str(raised.value).startswith(f"{Path('studies/mine.yaml')}:{message}")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.encode("utf-16"),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("ds-24", "ds-24\N{NO-BREAK SPACE}"),
+        f"---\n{PLAIN}training:\n#  epochs: 3\n",
+        "datasets: esc10\nmodels: stride-ds-24",
+    ],
+)
+def test_a_file_as_editors_save_it_reads_like_a_clean_one(load, saved):
+    assert load(saved).resolved() == load(PLAIN).resolved()
+
+
+def test_text_stays_text_and_numbers_are_numbers(load):
+    study = load(
+        "name: 007\ndatasets: [{use: folder, path: ..\\my sounds, classes: {no: NA, 007: 1e3}}]\n"
+        "models: [stride]\ntraining: {learning_rate: 1e-3, augment: no}"
+    )
+    training = study.models[0].settings.training
+    assert study.options.name == "007"
+    assert study.datasets[0].classes == {"no": "NA", "007": "1e3"}
+    assert study.datasets[0].path == Path("my sounds").resolve()
+    assert (training.learning_rate, training.augment) == (0.001, False)
+
+
+def test_the_nearest_setting_wins_and_the_command_line_beats_the_file(load):
+    text = (
+        PLAIN + "  - {use: yamnet-ann, training: {epochs: 7}}\ntraining: {epochs: 5, augment: no}"
+    )
+
+    def epochs(*overrides):
+        return [model.settings.training.epochs for model in load(text, *overrides).models]
+
+    assert epochs() == [5, 7]
+    assert epochs("training.epochs=2") == [2, 2]
+    assert epochs("models.yamnet-ann.training.epochs=3", "training.epochs=2") == [2, 3]
+    assert epochs("models.0.training={epochs: 9}") == [9, 7]
+    assert load(text).models[0].notes == ("training overridden: epochs=5, augment=False",)
+    with pytest.raises(
+        InputError, match=r"^--set seed=1: unknown key 'seed'. Did you mean 'seeds'"
+    ):
+        load(text, "seed=1")
+
+
+def test_a_sweep_makes_one_model_for_each_combination(load):
+    study = load(PLAIN + "  - {use: stride, sweep: {filters: [8, 40], training.epochs: [1, 2]}}")
+    swept = [model.settings for model in study.models if model.sweep == "stride"]
+    assert [(each.filters, each.training.epochs) for each in swept] == [
+        (8, 1),
+        (8, 2),
+        (40, 1),
+        (40, 2),
+    ]
+    assert swept[1].name == "stride[filters=8,epochs=2]"
+
+
+def test_a_changed_model_loses_the_papers_figures():
+    assert Catalogue().model({"use": "stride", "training": {"epochs": 1}}).published
+    assert not Catalogue().model({"use": "stride", "filters": 8}).published
+
+
+def test_overlap_sets_every_models_hop(load):
+    study = load(PLAIN + "  - yamnet-ann\nevaluation: {overlap: 0.75}")
+    assert [model.settings.hop_samples for model in study.models] == [8 * 512, 24 * 160]
+
+
+def test_a_users_own_entries_add_to_the_catalogue(load):
+    Path("datasets").mkdir()
+    Path("datasets/street.yaml").write_text("use: folder\npath: recordings")
+    Path("models").mkdir()
+    Path("models/stride-ds-24.yaml").write_text("use: stride-ds-24\nkernel: 3")
+    study = load(PLAIN.replace("esc10", "street"))
+    assert study.datasets[0].path == Path("datasets/recordings").resolve()
+    assert (study.models[0].settings.filters, study.models[0].settings.kernel) == (24, 3)
+    assert "replaces the built-in 'stride-ds-24'" in study.notices[0]
+
+    Path("datasets/street.yaml").write_text("use: street")
+    with pytest.raises(InputError, match="uses itself"):
+        load(PLAIN.replace("esc10", "street"))
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+VAST = "  - {use: stride, sweep: {" + ", ".join(f"k{n}: [1, 2]" for n in range(60)) + "}}"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        pytest.param("#" * 300_000, "limit of 256 KiB", id="size"),
+        pytest.param(BOMB, "limit of 100,000 values", id="aliases"),
+        pytest.param("a: &a [*a]", "alias holds itself", id="cycle"),
+        pytest.param(PLAIN + VAST, "limit of 10,000", id="cells"),
+        pytest.param("name: café".encode("cp1252") + b"\n", "Save it as UTF-8", id="encoding"),
+    ],
+)
+def test_limits_refuse_before_the_work_is_done(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)
+
+
+@pytest.mark.parametrize("path", sorted(shipped("studies").glob("*.yaml")), ids=lambda p: p.stem)
+def test_a_shipped_study_loads_by_name_and_again_once_resolved(load, path):
+    resolved = load_study(path.stem).resolved()
+    assert resolved["name"] == path.stem
+    assert load(json.dumps(resolved)).resolved() == resolved
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_shipped_entry_is_described(kind):
+    for name in Catalogue().files(kind):
+        assert Catalogue().expand(kind, name)["description"]
+
+
+KEYS = st.sampled_from(
+    [
+        "use",
+        "name",
+        "family",
+        "runner",
+        "sweep",
+        "training",
+        "epochs",
+        "frontend",
+        "bands",
+        "budget",
+        "path",
+        "folds",
+        "models",
+    ]
+)
+VALUES = st.recursive(
+    st.sampled_from([None, 1, -1.5, True, "", "stride", "esc10", "laptop", "\0"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=2),
+    max_leaves=5,
+)
+PLACES = st.sampled_from(
+    ["", "models.0.", "datasets.0.", "platforms.0.", "evaluation.", "training."]
+)
+
+
+@settings(max_examples=200)
+@given(PLACES, KEYS, VALUES)
+def test_any_value_anywhere_is_taken_or_refused_with_a_place(place, key, value):
+    try:
+        study = load_study("quickstart", [f"{place}{key}={json.dumps(value)}"])
+    except InputError as error:
+        assert ".yaml:" in str(error) or str(error).startswith("--set")
+    else:
+        assert json.dumps(study.resolved())
