@@ -1,0 +1,128 @@
+"""`study report`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from soundstudy.errors import InputError
+
+SUFFIXES = {
+    "md": (".md", ".markdown"),
+    "csv": (".csv",),
+    "json": (".json",),
+    "latex": (".tex",),
+    "xlsx": (".xlsx",),
+    "html": (".html", ".htm"),
+}
+
+
+def report(
+    study: Annotated[str, typer.Argument(metavar="FILE_OR_NAME", help="The study to report.")],
+    formats: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            metavar=",".join(SUFFIXES),
+            help="One or several. Default: by the extension of -o, else md.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A file or folder. Default: stdout.")
+    ] = None,
+    plots: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write the plots as PNG, SVG and PDF.")
+    ] = None,
+    conditions: Annotated[
+        list[str] | None,
+        typer.Option("--filter", metavar="KEY=VALUE", help="Keep some rows: 'accuracy>=0.8'."),
+    ] = None,
+    sort: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="Sort by a key; -KEY for downwards.")
+    ] = None,
+    pivot: Annotated[bool, typer.Option("--pivot", help="Put platforms side by side.")] = False,
+) -> None:
+    """Tables and plots of a study's latest run, read from MLflow."""
+    from soundstudy.spec.study import study_name
+
+    targets = _targets(_formats(formats, output), output)
+    name = study_name(study)
+
+    from soundstudy.results.reports import WRITERS, plot_files
+    from soundstudy.results.selection import select
+    from soundstudy.results.store import read_rows
+
+    rows = select(read_rows(name), conditions or (), sort or ())
+    for kind, path in targets.items():
+        content = WRITERS[kind](rows, pivot)
+        if path:
+            # Without a byte-order mark, Excel misreads names that are not ASCII.
+            needs_mark = kind == "csv" and not content.isascii()
+            _write(path, "\ufeff".encode() * needs_mark + content)
+            print(f"Wrote {path}", file=sys.stderr)
+        else:
+            sys.stdout.buffer.write(content)
+    if plots:
+        files = plot_files(rows)
+        for file_name, image in files.items():
+            _write(plots / file_name, image)
+        print(f"Wrote {len(files)} plot files to {plots}", file=sys.stderr)
+
+
+def _formats(asked: str | None, output: Path | None) -> list[str]:
+    from soundstudy.spec.validation import unknown
+
+    is_file = output is not None and not _is_folder(output)
+    implied = _format_of(output) if output and is_file else None
+    if asked is None:
+        if is_file and not implied:
+            raise InputError(f"-o {output}: its extension names no format. Add --format.")
+        return [implied or "md"]
+    formats = list(dict.fromkeys(name.strip().lower() for name in asked.split(",")))
+    for name in formats:
+        if name not in SUFFIXES:
+            hint = f"Choose from: {', '.join(SUFFIXES)}."
+            raise InputError(f"--format: {unknown('format', name, SUFFIXES, hint)}")
+    if implied and implied not in formats:
+        raise InputError(f"-o {output} names a {implied} file, but --format is {asked}.")
+    return formats
+
+
+def _targets(formats: list[str], output: Path | None) -> dict[str, Path | None]:
+    if output is None:
+        if len(formats) > 1 or (formats == ["xlsx"] and sys.stdout.isatty()):
+            raise InputError(f"--format {','.join(formats)} cannot be printed. Add -o PATH.")
+        return {formats[0]: None}
+    if output.suffix.lower() in (".yaml", ".yml", ".db"):
+        raise InputError(f"-o {output}: a report must not replace a study file or a store.")
+    if len(formats) == 1 and not output.is_dir():
+        return {formats[0]: output}
+    base = output / "report" if _is_folder(output) else output
+    return {kind: base.with_suffix(SUFFIXES[kind][0]) for kind in formats}
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() or not (path.suffix or path.exists())
+
+
+def _format_of(path: Path) -> str | None:
+    return next((kind for kind, ends in SUFFIXES.items() if path.suffix.lower() in ends), None)
+
+
+def _write(path: Path, content: bytes) -> None:
+    """An earlier report stays whole if this one cannot be written."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and not path.is_file():  # a pipe or a device
+            path.write_bytes(content)
+            return
+        try:
+            draft.write_bytes(content)
+            draft.replace(path.resolve())
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error

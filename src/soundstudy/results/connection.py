@@ -1,0 +1,166 @@
+"""A connection to the MLflow store, whose failures are quick and free of credentials."""
+
+import json
+import logging
+import os
+import re
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from soundstudy.errors import InputError, UnavailableError
+from soundstudy.hashing import digest
+from soundstudy.locations import cache_folder
+from soundstudy.results import sqlite_store, tags
+from soundstudy.results.address import DEFAULT_FOLDER, Address, configure_mlflow
+from soundstudy.results.units import one_line
+
+_DATABASE_SCHEMES = ("postgresql", "mysql", "mssql")
+
+
+class Connection:
+    def __init__(self, address: Address, create: bool) -> None:
+        self.address = address
+        if address.database and not create and not _is_built(address.database):
+            raise InputError(
+                f"No results here: {address} does not exist. Run a study in this folder first, "
+                "or name another store in MLFLOW_TRACKING_URI."
+            )
+        configure_mlflow()
+        from mlflow import MlflowClient
+
+        logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
+        with self.guarded():
+            self._prepare()
+            self.client: Any = MlflowClient(address.uri)
+
+    @property
+    def artifact_location(self) -> str | None:
+        """For a new experiment. A server knows its own."""
+        if self.address.database or self.address.uri.startswith(_DATABASE_SCHEMES):
+            database = self.address.database or DEFAULT_FOLDER.absolute() / "mlflow.db"
+            return sqlite_store.artifact_location(database)
+        return None
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Turns the store's failures into UnavailableError."""
+        from mlflow.exceptions import MlflowException
+        from sqlalchemy.exc import SQLAlchemyError
+
+        try:
+            yield
+        except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError) as error:
+            raise self._unavailable(error) from None  # a traceback would show the URI
+
+    def lock(self) -> FileLock:
+        """Held while writing, so that studies on this machine never log one thing twice."""
+        if database := self.address.database:
+            return FileLock(database.with_name(f"{database.name}.lock"))
+        return FileLock(cache_folder() / "mlflow" / f"{digest(str(self.address))}.lock")
+
+    def runs(self, experiment_id: str, condition: str) -> list[Any]:
+        """Newest first, without deleted ones."""
+        return _all_pages(self.client.search_runs, experiment_id, 1000, filter_string=condition)
+
+    def complete_runs(self, experiment_id: str, kind: str) -> list[Any]:
+        return list(filter(is_complete, self.runs(experiment_id, f"tags.{tags.KIND} = '{kind}'")))
+
+    def model_ids(self, experiment_id: str) -> dict[str, str]:
+        """For the digest of each bundle that is wholly logged, the id of its newest model."""
+        models = _all_pages(self.client.search_logged_models, experiment_id, 50)
+        return {
+            model.tags[tags.KEY]: model.model_id
+            for model in reversed(models)
+            if model.status == "READY" and tags.KEY in model.tags
+        }
+
+    def read_json(self, run: Any, name: str) -> Any:
+        """One of a run's artifacts, or None if it is lost."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            return json.loads(self._read(run, name))
+        except (MlflowException, OSError, ValueError):
+            self.client.get_run(run.info.run_id)  # raises if it is the store that is lost
+            return None
+
+    def write(self, run_id: str, files: dict[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, data in files.items():
+                Path(folder, name).parent.mkdir(exist_ok=True)
+                Path(folder, name).write_bytes(data)
+            self.client.log_artifacts(run_id, folder)
+
+    def _read(self, run: Any, name: str) -> bytes:
+        if self.address.is_server and run.info.artifact_uri.startswith(("file:", "/")):
+            # The path is on the server's disk, where MLflow's client would not look.
+            from mlflow.utils.credentials import get_default_host_creds
+            from mlflow.utils.rest_utils import http_request
+
+            query = {"run_uuid": run.info.run_id, "path": name}
+            credentials = get_default_host_creds(self.address.uri)
+            response = http_request(credentials, "/get-artifact", "GET", params=query)
+            response.raise_for_status()
+            return response.content
+        with tempfile.TemporaryDirectory() as folder:
+            return Path(self.client.download_artifacts(run.info.run_id, name, folder)).read_bytes()
+
+    def _prepare(self) -> None:
+        if database := self.address.database:
+            if not _is_built(database):
+                database.parent.mkdir(parents=True, exist_ok=True)
+                with self.lock():
+                    if not _is_built(database):
+                        sqlite_store.create(database)
+            sqlite_store.follow_move(database)
+        elif self.address.uri.startswith(_DATABASE_SCHEMES):
+            from sqlalchemy import NullPool, create_engine
+
+            # MLflow itself would try for 100 seconds.
+            try:
+                create_engine(self.address.uri, poolclass=NullPool).connect().close()
+            except (ImportError, ValueError) as error:
+                raise self._unavailable(error) from None
+
+    def _unavailable(self, error: Exception) -> UnavailableError:
+        text = one_line(str(error))
+        status = re.search(r"error code (\d{3})\b", text)
+        if status:
+            cause = f"it answers with HTTP status {status[1]}"
+        elif re.search(r"Max retries|timeout|[Cc]onnection", text):
+            cause = "it does not answer"
+        elif self.address.has_secrets and not isinstance(error, ImportError):
+            cause = type(error).__name__  # its text may hold any part of the URI
+        else:
+            cause = text[:300].rstrip(".")
+        way_out = "Check the file and its disk" if self.address.database else "Check that it is up"
+        return UnavailableError(
+            f"The MLflow store at {self.address} cannot be used: {cause}. {way_out}, "
+            "or name another in MLFLOW_TRACKING_URI."
+        )
+
+
+def is_complete(run: Any) -> bool:
+    return run.info.status in ("FINISHED", "FAILED")
+
+
+def _is_built(database: Path) -> bool:
+    return database.is_file() and database.stat().st_size > 0
+
+
+def _all_pages(
+    search: Callable[..., Any], experiment_id: str, page_size: int, **query: str
+) -> list[Any]:
+    found: list[Any] = []
+    token = None
+    while True:
+        page = search([experiment_id], max_results=page_size, page_token=token, **query)
+        found += page
+        if not (token := page.token):
+            return found

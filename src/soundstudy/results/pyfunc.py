@@ -1,0 +1,94 @@
+"""A bundle as an MLflow model that takes audio. It holds data alone: no code and no pickle."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundstudy.agent.windows import cut_windows
+from soundstudy.errors import InputError
+from soundstudy.records.bundle import Bundle, load_bundle
+
+BUNDLE_FOLDER = "bundle"
+# soundstudy itself is not listed, or pip would fetch whatever holds that name on PyPI.
+REQUIREMENTS = ("ai-edge-litert", "mlflow", "numpy", "pandas", "soundfile", "soxr")
+_MAX_CHANNELS = 8
+
+
+def save_model(bundle: Bundle, folder: Path) -> None:
+    from mlflow.models import Model
+    from mlflow.pyfunc import add_to_model
+
+    bundle.save(folder / BUNDLE_FOLDER)
+    model = Model(metadata={"sample_rate_hz": bundle.frontend.settings.sample_rate_hz})
+    add_to_model(model, loader_module=__name__, data=BUNDLE_FOLDER)
+    model.save(str(folder / "MLmodel"))
+    (folder / "requirements.txt").write_text("\n".join([*REQUIREMENTS, ""]))
+
+
+class AudioModel:
+    def __init__(self, bundle: Bundle) -> None:
+        from soundstudy.agent.pipeline import Pipeline
+
+        self._bundle = bundle
+        self._settings = bundle.frontend.settings
+        self._pipeline = Pipeline(bundle)
+
+    def predict(self, audio: Any, params: object = None) -> Any:
+        """A DataFrame with each clip's `label` and mean `score CLASS`.
+
+        A clip is a file's path, mono samples (int16, or floats in -1..1) at the model's rate, or
+        {"audio": samples, "sample_rate_hz": rate}. Several are a list, a 2-D array or a column.
+        """
+        import pandas as pd
+
+        names = self._bundle.class_names
+        scores = np.reshape([self._scores(clip) for clip in _clips(audio)], (-1, len(names)))
+        table = pd.DataFrame(scores, columns=[f"score {name}" for name in names])
+        table.insert(0, "label", [names[index] for index in scores.argmax(-1)])
+        return table
+
+    def _scores(self, clip: Any) -> NDArray[np.float32]:
+        windows = cut_windows(
+            self._pcm(clip), self._settings.window_samples, self._bundle.hop_samples
+        )
+        return self._pipeline.scores(windows).mean(0)
+
+    def _pcm(self, clip: Any) -> NDArray[np.int16]:
+        from soundstudy.agent.frontend import FULL_SCALE
+        from soundstudy.audio.decode import read_pcm, resample_stream
+
+        rate_hz = own_hz = self._settings.sample_rate_hz
+        if isinstance(clip, str | os.PathLike):
+            return read_pcm(Path(clip), rate_hz)
+        if isinstance(clip, dict):
+            clip, own_hz = clip.get("audio"), int(clip.get("sample_rate_hz", rate_hz))
+        samples = np.asarray(clip)
+        if samples.dtype.kind not in "if" or samples.ndim != 1 or not samples.size:
+            raise InputError("A clip must be a file's path or a 1-D array of mono samples.")
+        floats = samples / FULL_SCALE if samples.dtype.kind == "i" else samples
+        # Decoders overshoot 1 a little; far more means that the samples were never scaled.
+        if not np.abs(floats).max() <= 16:
+            raise InputError("Samples must be int16, or finite floats from -1 to 1.")
+        return np.concatenate(list(resample_stream([floats.astype(np.float32)], own_hz, rate_hz)))
+
+
+def _clips(audio: Any) -> list[Any]:
+    if hasattr(audio, "to_numpy"):
+        audio = audio.to_numpy()
+        audio = audio[:, 0] if audio.shape[1:] == (1,) else audio
+    if isinstance(audio, np.ndarray) and audio.ndim == 2 and audio.shape[1] <= _MAX_CHANNELS:
+        raise InputError(
+            f"An array of shape {audio.shape} looks like channels, not clips. Mix it to mono."
+        )
+    if not isinstance(audio, list | tuple | np.ndarray):
+        return [audio]
+    is_one_clip = len(audio) and isinstance(audio[0], int | float | np.number)
+    return [audio] if is_one_clip else list(audio)
+
+
+def _load_pyfunc(path: str) -> AudioModel:
+    """MLflow calls this."""
+    return AudioModel(load_bundle(Path(path)))

@@ -1,0 +1,154 @@
+"""Outcomes with known answers, as the engine would hand them over."""
+
+from pathlib import Path
+
+import numpy as np
+
+from soundstudy.hashing import digest
+from soundstudy.records.bundle import Bundle, Stage, Thresholds
+from soundstudy.records.frontend import Frontend, FrontendSettings
+from soundstudy.records.manifest import Clip, Manifest, Split
+from soundstudy.records.measurement import Budget, Device, Scoring, Timing
+from soundstudy.records.outcome import Cell, FoldResult, Outcome, Training
+
+CLASSES = ("dog", "rain", "siren")
+WINDOWS = 3
+HOSTILE = (
+    "<script>document.title='run'</script>",
+    '=HYPERLINK("x") | a_b_ *c* [d](e) `f`',
+    "\\input{x} 100% $a^2$ & #1 ~ --",
+    "Größe ő 犬の声 🐕\x1b[31m\nnext",
+)
+
+
+def manifest(class_names=CLASSES, sources=20, takes=2, folds=2, name="city", **facts):
+    """`sources` is the number of recordings of each class, or one number for each."""
+    clips = tuple(
+        Clip(
+            Path("unused.wav"),
+            label,
+            fold=source % folds + 1,
+            source=f"{label}-{source}",
+            salience="background" if source % 3 == 0 else "foreground",
+            name=f"{label}-{source}-{take}",
+            digest=digest(label, source, take),
+        )
+        for label, count in zip(
+            class_names, np.broadcast_to(sources, len(class_names)), strict=True
+        )
+        for source in range(count)
+        for take in range(takes)
+    )
+    return Manifest(name, clips, tuple(class_names), official_folds=True, **facts)
+
+
+def bundle(model, precision, class_names, graph, **facts):
+    """Windows of 64 ms, every 32 ms."""
+    settings = FrontendSettings(8000, 256, 256, 256, frames=2, bands=4)
+    frontend = Frontend(settings, np.ones(256, np.float32), np.ones((4, 129), np.float32))
+    stages = (Stage("model", graph),)
+    return Bundle(model, precision, frontend, 256, stages, class_names, 1000, 50_000, **facts)
+
+
+def timing(model_ms=2.0, source="measured", **facts):
+    firmware = source == "emulated"
+    return Timing(
+        **{
+            "source": source,
+            "samples_ms": {"frontend": [0.5, 0.5, 0.5], "model": [model_ms] * 3},
+            "ram_bytes": 20_480 if firmware else 50 * 2**20,
+            "ram_kind": "firmware" if firmware else "process",
+            "flash_bytes": 102_400,
+            "taken_at": "2026-03-04T05:06:07Z",
+            "metrics": {"energy_mj": 0.4, "battery_days": 90.0} if firmware else {"threads": 2},
+            "conditions": {"energy": "10.5 mA at 3 V"} if firmware else {"governor": "performance"},
+            "notes": ("The cycle model is unchecked for int8.",) if firmware else (),
+        }
+        | facts
+    )
+
+
+def outcome(
+    folder,
+    model="small",
+    precision="int8",
+    platform="laptop",
+    *,
+    skill=1.0,
+    luck=0,
+    data=None,
+    seeds=(0,),
+    protocol="folds",
+    validation=0.8,
+    thresholds=Thresholds(0.5),  # noqa: B008
+    **facts,
+):
+    """Scores are noise drawn from `luck`, plus `skill` on the right class."""
+    data = data or manifest()
+    cell = Cell(data.name, model, precision, platform, protocol)
+    random = np.random.default_rng(luck)
+    folds = []
+    for seed in seeds if facts.get("status", "ok") == "ok" else ():
+        for fold in data.folds:
+            test = tuple(i for i, clip in enumerate(data.clips) if clip.fold == fold)
+            train = tuple(i for i, clip in enumerate(data.clips) if clip.fold != fold)
+            labels = [data.class_names.index(data.clips[i].label) for i in test]
+            logits = random.normal(size=(len(test) * WINDOWS, len(data.class_names)))
+            logits += skill * np.eye(len(data.class_names))[np.repeat(labels, WINDOWS)]
+            scores = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
+            training = digest(data.name, model, fold, seed)
+            place = Path(folder) / digest(training, precision)
+            graph = place.name.encode()
+            bundle(model, precision, data.class_names, graph, thresholds=thresholds).save(place)
+            folds.append(
+                FoldResult(
+                    Split(fold, train, (), test, "previous fold"),
+                    seed,
+                    place,
+                    np.full(len(test), WINDOWS),
+                    Scoring(scores.astype(np.float32)),
+                    Training(training, {"loss": [0.9, 0.5], "accuracy": [0.4, 0.7]}, 2, 1.5),
+                    validation,
+                )
+            )
+    ran = {"device": Device(f"A {platform}", {}), "timing": timing()} if folds else {}
+    return Outcome(
+        **{
+            "cell": cell,
+            "key": digest(repr((cell, skill, luck, seeds, facts))),
+            "status": "ok",
+            "reason": None,
+            "manifest": data,
+            "settings": {
+                "dataset": {"name": data.name, "licence": "CC0", "citation": "The tests"},
+                "model": {"name": model, "filters": 24, "training": {"epochs": 2}},
+                "seeds": list(seeds),
+            },
+            "voting": "mean",
+            "budget": Budget(0.5),
+            "folds": tuple(folds),
+        }
+        | ran
+        | facts
+    )
+
+
+def study(folder, names=("small", "large"), data=None):
+    """Each model on a laptop and a chip, the last too large for the chip, and a missing device."""
+    chip = Budget(0.5, 65_536, 524_288)
+    outcomes = []
+    for index, name in enumerate(names):
+        for precision in ("float32", "int8"):
+            slowness = (1 + index % 7 + index / 50) * (1 if precision == "int8" else 2.1)
+            skill = 0.8 + 0.4 * (index % 7) ** 0.5 - 0.03 * (precision == "int8")
+            same = {"data": data, "luck": index, "skill": skill}
+            on_chip = {"timing": timing(3 * slowness, "emulated"), "budget": chip}
+            if name == names[-1]:
+                on_chip = {"status": "unsupported", "reason": "Needs 3,000,000 bytes of flash."}
+            absent = {"status": "unavailable", "reason": "No host is named."}
+            outcomes += [
+                outcome(folder, name, precision, "laptop", timing=timing(slowness / 9), **same),
+                outcome(folder, name, precision, "chip", **on_chip, **same),
+                outcome(folder, name, precision, "pi", **absent, **same),
+            ]
+    return outcomes
