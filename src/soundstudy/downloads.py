@@ -6,21 +6,32 @@ import sys
 import tarfile
 import tempfile
 import time
-import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from gzip import BadGzipFile
+from lzma import LZMAError
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 from urllib.parse import urlsplit
+from zipfile import BadZipFile, ZipFile
 
 from soundstudy.errors import InputError
 from soundstudy.locations import data_folders, download_folder
 
 MAX_UNPACKED_BYTES = 200 * 10**9
 MAX_UNPACKED_FILES = 2_000_000
+# zipfile raises RuntimeError for passwords and unknown compression.
+_DAMAGED = (
+    BadZipFile,
+    tarfile.TarError,
+    BadGzipFile,
+    LZMAError,
+    zlib.error,
+    EOFError,
+    RuntimeError,
+)
 _TIMEOUT_S = 30
 _PROGRESS_EVERY_S = 10
 
@@ -31,7 +42,7 @@ def find(places: Sequence[str]) -> Path | None:
     return next((p for p in paths if p.is_file() or (p.is_dir() and any(p.iterdir()))), None)
 
 
-def find_or_fetch(place: str, url: str, checksum: str | None) -> Path:
+def find_or_fetch(place: str, url: str, checksum: str) -> Path:
     """The file at `place` in a data folder. `checksum` is such as `sha256:10c9...`."""
     if found := _find_checked(place, url, checksum):
         return found
@@ -164,7 +175,7 @@ def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
     with archive.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     if is_zip:
-        with zipfile.ZipFile(archive) as zipped:
+        with ZipFile(archive) as zipped:
             for info in zipped.infolist():
                 if not info.is_dir():
                     yield info.filename, info.file_size, zipped.open(info)
@@ -173,9 +184,10 @@ def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
         for member in tar:
             if not member.isdir():
                 yield member.name, member.size, tar.extractfile(member) if member.isreg() else None
-        # tarfile stops quietly at a damaged header. Reading on makes gzip check its own sum.
-        while tar.fileobj.read(1 << 20):
-            pass
+        # tarfile stops quietly at a damaged or missing header, where a whole archive ends in
+        # zeros. Reading them also makes gzip check its own sum.
+        if set(tar.fileobj.read(1 << 24)) != {0}:
+            raise EOFError
 
 
 def _unpack(archive: Path, folder: Path, url: str) -> Path:
@@ -199,7 +211,7 @@ def _unpack(archive: Path, folder: Path, url: str) -> Path:
             path.parent.mkdir(parents=True, exist_ok=True)
             with source, path.open("wb") as file:
                 shutil.copyfileobj(source, file)
-    except (zipfile.BadZipFile, tarfile.TarError, BadGzipFile, EOFError, zlib.error) as error:
+    except _DAMAGED as error:
         raise InputError(f"{place}: not a whole zip or tar archive. Download it again.") from error
     top = [p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX"))]
     return top[0] if len(top) == 1 and top[0].is_dir() else folder

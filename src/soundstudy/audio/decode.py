@@ -43,6 +43,10 @@ class AudioError(InputError):
 
 
 class AudioFile(soundfile.SoundFile):
+    @property
+    def path(self) -> Path:
+        return Path(os.fsdecode(self.name))
+
     def seekable(self) -> bool:
         # Otherwise soundfile seeks after every read, which corrupts the next samples of an MP3.
         return False
@@ -53,7 +57,8 @@ class AudioFile(soundfile.SoundFile):
         end = _UNKNOWN_FRAMES if end_s is None else round(end_s * self.samplerate)
         position = self._seek_before(start)
         while position < end:
-            count = min(_BLOCK_SAMPLES // self.channels, end - position)
+            # Asked for more than there is, the ADPCM decoder may hand back an unfilled buffer.
+            count = min(_BLOCK_SAMPLES // self.channels, end - position, self.frames - position)
             block = self.read(count, "float32", always_2d=True)
             if not len(block):
                 self._check_end(position)
@@ -63,7 +68,7 @@ class AudioFile(soundfile.SoundFile):
             with np.errstate(all="ignore"):
                 mono = wanted[:, 0] if self.channels == 1 else wanted.mean(axis=1)
             if not np.isfinite(mono).all():
-                raise AudioError(Path(self.name), "holds NaN or infinite samples; export it again")
+                raise AudioError(self.path, "holds NaN or infinite samples; export it again")
             yield mono
 
     def _seek_before(self, frame: int) -> int:
@@ -75,7 +80,7 @@ class AudioFile(soundfile.SoundFile):
             return self.seek(target) + len(self.read(_RUN_UP_FRAMES // 2, "float32"))
 
     def _check_end(self, frames: int) -> None:
-        path = Path(self.name)
+        path = self.path
         if self.format == "MP3" and not mp3_states_its_length(path):
             if frames == self.frames and _mp3_goes_on(path):
                 raise AudioError(
@@ -87,7 +92,7 @@ class AudioFile(soundfile.SoundFile):
             raise AudioError(path, _CUT_SHORT)
 
     def check_header(self) -> None:
-        path = Path(self.name)
+        path = self.path
         if not MIN_RATE_HZ <= self.samplerate <= MAX_RATE_HZ:
             limits = f"{MIN_RATE_HZ:,} to {MAX_RATE_HZ:,} Hz"
             raise AudioError(path, f"claims {self.samplerate:,} Hz; rates from {limits} are read")
@@ -135,8 +140,9 @@ def open_audio(path: Path) -> Iterator[AudioFile]:
         raise AudioError(path, f"cannot be opened ({getattr(error, 'strerror', error)})") from error
     try:
         with _muted(path.suffix.lower() == ".mp3"):
-            file = AudioFile(path)
-    except (soundfile.SoundFileError, TypeError, UnicodeError) as error:
+            # As bytes, a name that is not UTF-8 opens too.
+            file = AudioFile(path if os.name == "nt" else os.fsencode(path))
+    except (soundfile.SoundFileError, TypeError) as error:
         cause = "is not audio that libsndfile reads; convert it to WAV or FLAC, as ffmpeg can"
         raise AudioError(path, cause) from error
     with file:

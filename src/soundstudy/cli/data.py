@@ -1,11 +1,18 @@
 """`study data check` and `study data fetch`."""
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from soundstudy.cli.columns import print_columns
+from soundstudy.records.manifest import Clip, Manifest
+
 if TYPE_CHECKING:
     from soundstudy.spec.dataset import DatasetSettings
+
+_MOST_FOLD_COLUMNS = 12
 
 
 def check(
@@ -18,11 +25,16 @@ def check(
 ) -> None:
     """Decode every clip, and show the classes, the folds and anything amiss."""
     from soundstudy.datasets.identify import identify
+    from soundstudy.datasets.manifest import load_manifest
+    from soundstudy.engine.progress import Progress
 
     for number, settings in enumerate(identify(name_or_path)):
-        if number:
-            typer.echo()
-        _check_one(settings)
+        with Progress().counting(f"checking {settings.name}") as advance:
+            manifest = load_manifest(settings, advance, download=False)
+        print("\n" * bool(number) + _heading(manifest), end="\n\n")
+        _print_classes(manifest)
+        if remarks := _remarks(manifest, settings):
+            print("", *remarks, sep="\n")
 
 
 def fetch(
@@ -36,13 +48,52 @@ def fetch(
     settings = Catalogue().dataset(name)
     if settings.synthetic:
         load_manifest(settings)
-    typer.echo(locate(settings))
-    typer.echo(f"Licence: {settings.licence}\nCite: {settings.citation}", err=True)
+    print(locate(settings))
+    for line in [*_credits(settings), f"`study data check {name}` says whether the copy is whole."]:
+        typer.echo(line, err=True)
 
 
-def _check_one(settings: "DatasetSettings") -> None:
-    from soundstudy.datasets.manifest import load_manifest
-    from soundstudy.datasets.summary import summary_lines
+def _heading(manifest: Manifest) -> str:
+    parts = [
+        f"{len(manifest.clips):,} clips",
+        f"{len(manifest.class_names)} classes",
+        f"{len(manifest.folds)} folds ({'given' if manifest.official_folds else 'made'})",
+        "partial" if manifest.partial else "",
+        "synthetic" if manifest.synthetic else "",
+        f"{len(manifest.skipped):,} skipped" if manifest.skipped else "",
+    ]
+    return f"{manifest.name}: {', '.join(filter(None, parts))}"
 
-    manifest = load_manifest(settings, None, download=False)
-    typer.echo("\n".join(summary_lines(manifest, settings)))
+
+def _print_classes(manifest: Manifest) -> None:
+    folds = manifest.folds if len(manifest.folds) <= _MOST_FOLD_COLUMNS else []
+
+    def row(name: str, clips: Sequence[Clip]) -> list[object]:
+        in_fold = Counter(clip.fold for clip in clips)
+        seconds = f"{sum(clip.duration_s for clip in clips):.1f}"
+        sources = {clip.source for clip in clips}
+        return [name, seconds, len(sources), len(clips), *(in_fold[fold] for fold in folds)]
+
+    of_class = defaultdict(list)
+    for clip in manifest.clips:
+        of_class[clip.label].append(clip)
+    rows = [row(name, of_class[name]) for name in manifest.class_names]
+    print_columns(
+        ["class", "seconds", "recordings", "clips", *(f"fold {fold}" for fold in folds)],
+        [*rows, row("(all)", manifest.clips)],
+    )
+
+
+def _remarks(manifest: Manifest, settings: "DatasetSettings") -> list[str]:
+    return [
+        *([f"Unlabelled time: {settings.unlabelled}"] if settings.unlabelled else []),
+        *_credits(settings),
+        *(f"Note: {note}" for note in manifest.notes),
+        *(f"Skipped: {fault}" for fault in manifest.skipped),
+    ]
+
+
+def _credits(settings: "DatasetSettings") -> list[str]:
+    if settings.licence == settings.citation == "unknown":
+        return []
+    return [f"Licence: {settings.licence}", f"Citation: {settings.citation}"]

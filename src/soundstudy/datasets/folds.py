@@ -98,7 +98,9 @@ def identical_notes(
         with_content[probes[clip.path].content].append(clip)
     found = defaultdict(list)
     for same in with_content.values():
-        if len(same) > 1 and len(files := sorted({names[clip.path] for clip in same})) > 1:
+        files = sorted({names[clip.path] for clip in same})
+        listed_twice = len({(c.digest, c.fold) for c in same}) > len({c.digest for c in same})
+        if len(files) > 1 or listed_twice:
             copies = " = ".join(files[:4]) + (" = ..." if len(files) > 4 else "")
             parted = len({clip.fold for clip in same}) > 1
             found["on both sides of a split" if parted else "kept in one fold"].append(copies)

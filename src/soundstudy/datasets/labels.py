@@ -3,33 +3,34 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 
-from soundstudy.datasets.listing import some, tidy
-from soundstudy.errors import InputError
+from soundstudy.datasets.listing import tidy_label
 from soundstudy.records.manifest import Clip
 from soundstudy.spec.dataset import DatasetSettings
+from soundstudy.spec.text import place_of
+from soundstudy.spec.validation import at, unknown
 
-# Also the label by which an adapter lists a recording in which nothing is labelled.
+# An adapter lists a recording without events as a span of no length with this label.
 DROPPED = ""
 
 
 def relabel(clips: Sequence[Clip], settings: DatasetSettings) -> list[Clip]:
     """Dropped clips stay, without a label: their time must not become background."""
-    found = {clip.label: tidy(clip.label) for clip in clips}
+    found = {clip.label: tidy_label(clip.label) for clip in clips}
     labels = sorted(set(found.values()) - {DROPPED})
     for name in settings.classes:
         is_background = settings.unlabelled == "background" and name == settings.background_class
         if is_background and isinstance(settings.classes, tuple):
             continue
-        if tidy(name) not in labels:
-            near = get_close_matches(name, labels, n=1)
-            hint = f"Did you mean '{near[0]}'?" if near else f"It has {some(labels, 50)}."
-            raise InputError(f"`classes`: dataset '{settings.name}' has no label '{name}'. {hint}")
+        if tidy_label(name) not in labels:
+            message = f"`classes` of '{settings.name}': {unknown('label', name, labels)}"
+            raise at(place_of(name), message)
     if isinstance(settings.classes, dict):
-        changes = {tidy(old): tidy(new or DROPPED) for old, new in settings.classes.items()}
+        changes = {
+            tidy_label(old): tidy_label(new or DROPPED) for old, new in settings.classes.items()
+        }
     else:
-        kept = set(map(tidy, settings.classes)) or set(labels)
+        kept = set(map(tidy_label, settings.classes)) or set(labels)
         changes = dict.fromkeys(set(labels) - kept, DROPPED)
     new = {raw: changes.get(label, label) for raw, label in found.items()}
     return [c if new[c.label] == c.label else replace(c, label=new[c.label]) for c in clips]

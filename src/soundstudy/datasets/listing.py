@@ -20,7 +20,13 @@ _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 
 def tidy(text: str) -> str:
     """One spelling for accents, which macOS stores apart from their letters."""
-    return unicodedata.normalize("NFC", text).strip()
+    printable = text.encode(errors="backslashreplace").decode()  # a file's name may not be UTF-8
+    return unicodedata.normalize("NFC", printable).strip()
+
+
+def tidy_label(text: str) -> str:
+    """Also one kind of space, since nobody can see the difference."""
+    return " ".join(tidy(text).split())
 
 
 def some(names: Sequence[str], limit: int = 3) -> str:

@@ -28,7 +28,8 @@ def end_of(clip: Clip, file_s: float) -> float:
 
 def gaps(spans: Sequence[Clip], file_s: float) -> Iterator[tuple[float, float]]:
     covered_s = 0.0
-    for start_s, end_s in [*sorted((c.start_s, end_of(c, file_s)) for c in spans), (file_s, 0)]:
+    labelled = sorted((min(clip.start_s, file_s), end_of(clip, file_s)) for clip in spans)
+    for start_s, end_s in [*labelled, (file_s, file_s)]:
         if start_s - covered_s >= MIN_BACKGROUND_S:
             yield covered_s, start_s
         covered_s = max(covered_s, end_s)

@@ -4,13 +4,14 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from soundstudy.datasets.listing import tidy
+from soundstudy.datasets.listing import tidy, tidy_label
 from soundstudy.errors import InputError
 
 MAX_TABLE_BYTES = 200 * 10**6
@@ -18,6 +19,8 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 _NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.I)
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+# Thousands separators that cannot be decimal marks: 1,200.5 and 1.200,5 and 1 200.
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:([,.])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+|([ '])\d{3}\b.*)")
 _CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d([.,]\d+)?)")
 
 
@@ -46,9 +49,12 @@ class Row:
 
     def seconds(self, column: str) -> float:
         text = self.text(column)
-        if clock := _CLOCK.fullmatch(text):
+        plain = unicodedata.normalize("NFKC", text)
+        if grouped := _THOUSANDS.fullmatch(plain):
+            plain = plain.replace(grouped[1] or grouped[2], "")
+        if clock := _CLOCK.fullmatch(plain):
             return float(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
-        if _NUMBER.fullmatch(text) and math.isfinite(value := float(text.replace(",", "."))):
+        if _NUMBER.fullmatch(plain) and math.isfinite(value := float(plain.replace(",", "."))):
             return value
         raise self.error(
             f"`{column}` is '{text}'. Write seconds from the start of the file, such as 75.5, "
@@ -122,7 +128,7 @@ def _find_header(
 ) -> tuple[int, list[str]] | None:
     with suppress(InputError):  # quotes need not pair up under the wrong delimiter
         for line, cells in islice(rows, _HEADER_WITHIN_ROWS):
-            header = [cell.lower() for cell in cells]
+            header = [tidy_label(cell).lower() for cell in cells]
             if set(required) <= set(header):
                 return line, header
     return None
@@ -131,7 +137,8 @@ def _find_header(
 def check_decimal_marks(rows: Sequence[Row], usual: str) -> None:
     """1,234 is 1234 or 1.234. It is read as the latter only if nothing speaks against that."""
     times = [(row, row.optional(column)) for row in rows for column in ("start", "end")]
-    certain = {m for _, text in times if not _GROUPED.fullmatch(text) for m in ".," if m in text}
+    plain = (text for _, text in times if not _GROUPED.fullmatch(text))
+    certain = {mark for text in plain for mark in re.findall("[.,]", text)[-1:]}
     doubtful = [(row, text) for row, text in times if _GROUPED.fullmatch(text)]
     used = certain | {text[-4] for _, text in doubtful}
     for row, text in doubtful:

@@ -1,9 +1,11 @@
 """What a dataset's YAML can say."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, model_validator
 
 from soundstudy.spec.settings import Entry, FreeValues, Name, UserPath
 
@@ -28,6 +30,13 @@ def _pattern(value: str) -> str:
     return value
 
 
+def _with_its_place(value: Any, check: Callable[[Any], str]) -> str:
+    """Labels are checked only when the data is read, and that error should name the line too."""
+    check(value)
+    return value
+
+
+Label = Annotated[str, WrapValidator(_with_its_place)]
 Checksum = Annotated[str | None, BeforeValidator(_unknown_as_none), AfterValidator(_checksum)]
 NamePattern = Annotated[str, AfterValidator(_pattern)]
 Seconds = Annotated[float, Field(ge=0.1)]
@@ -52,7 +61,7 @@ class DatasetSettings(Entry):
     recording_count: Annotated[int, Field(ge=1)] | None = None
 
     # How it becomes clips.
-    classes: dict[str, Name | None] | tuple[str, ...] = ()  # new names (null drops), or those kept
+    classes: dict[Label, Name | None] | tuple[Label, ...] = ()  # renamed (null drops), or kept
     unlabelled: Literal["background", "ignore"] | None = None
     background_class: Name = "background"
     clip_s: Seconds | None = None  # longer spans are cut into equal clips of about this length
@@ -71,6 +80,8 @@ class DatasetSettings(Entry):
             raise ValueError("`folders` takes plain names; use `path` for a folder elsewhere")
         if self.source and not (self.folders and self.source.startswith(("http://", "https://"))):
             raise ValueError("`source` takes an http(s) address, and needs `folders` to unpack to")
+        if self.source and "@" in urlsplit(self.source).netloc:
+            raise ValueError("`source` is logged with the study; keep its password in ~/.netrc")
         if self.audio_checksum and not self.audio_checksum.startswith("sha256:"):
             raise ValueError("`audio_checksum` starts with `sha256:`")
         return self

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from soundstudy.datasets.labels import DROPPED
 from soundstudy.datasets.listing import (
     files_under,
     is_audio,
@@ -18,7 +19,7 @@ from soundstudy.errors import InputError
 from soundstudy.records.manifest import Clip
 from soundstudy.spec.dataset import DatasetSettings
 
-_NUMBER = re.compile(r'"?[-+]?[.,]?\d[\d.,:e+-]*"?', re.I)
+_NUMBER = re.compile(r"[-+]?[.,]?\d")
 _LAYOUT = "Each line is a start and an end in seconds and a label, with tabs between them."
 
 
@@ -41,15 +42,19 @@ def read_audacity(root: Path, settings: DatasetSettings) -> Iterator[Clip | str]
     chosen = set(recordings.values())
     spare = [path for path in files if is_audio(path) and path not in chosen]
     yield from passed_over(spare, root, "being there in another format too")
-    orphans = []
+    orphans, empty = [], []
     for stem, text in texts.items():
         if stem in recordings:
-            yield from _clips(text, recordings[stem])
+            clips = _clips(text, recordings[stem])
+            empty += [] if clips else [text.name]
+            yield from clips or [Clip(recordings[stem], DROPPED, end_s=0.0)]
         elif _holds_labels(text):  # its recording is reported with all others that are missing
             yield from _clips(text, stem.with_name(f"{stem.name}.wav"))
         else:
             orphans.append(text)
     yield from passed_over(orphans, root, "holding no labels")
+    if empty:
+        yield f"Empty label files, taken to mean that nothing happens: {some(empty)}."
 
 
 def label_files(files: list[Path]) -> dict[Path, Path]:
@@ -70,28 +75,25 @@ def _holds_labels(path: Path) -> bool:
         return False
 
 
-def _clips(text: Path, audio: Path) -> Iterator[Clip]:
-    rows = _rows(text)
-    if not rows:
-        yield Clip(audio, label="")
-    for row in rows:
-        start_s, end_s = row.span()
-        yield Clip(audio, row.text("label"), start_s=start_s, end_s=end_s)
+def _clips(text: Path, audio: Path) -> list[Clip]:
+    spans = ((row.text("label"), *row.span()) for row in _rows(text))
+    return [Clip(audio, label, start_s=start_s, end_s=end_s) for label, start_s, end_s in spans]
 
 
 def _rows(path: Path) -> list[Row]:
     rows: list[Row] = []
     title = None
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        cells = line.split(maxsplit=2)
+        cells = _cells(line)
         # A backslash starts the frequency range of the label above.
         if not cells or cells[0] == "\\":
             continue
-        names = ("start", "end", "label")
-        row = Row(path, number, dict(zip(names, map(_unquoted, cells), strict=False)))
-        if not rows and not _starts_like_a_label(line):
+        row = Row(path, number, dict(zip(("start", "end", "label"), cells, strict=False)))
+        # A first label with one mistyped time must not pass for a title or a header.
+        times = cells[:2] if "\t" in line.strip() else cells[:1]
+        if not rows and not any(map(_NUMBER.match, times)):
             title = title or row
-        elif len(cells) < 2 or "\t" in row.optional("label"):
+        elif not 2 <= len(cells) <= 3 or ("\t" not in line and not _NUMBER.match(cells[1])):
             raise row.error(f"cannot read {line.strip()[:60]!r}. {_LAYOUT}")
         else:
             rows.append(row)
@@ -101,10 +103,10 @@ def _rows(path: Path) -> list[Row]:
     return rows
 
 
-def _starts_like_a_label(line: str) -> bool:
-    """False for a title or a header. A label with one mistyped time must not pass for those."""
-    numbers = [bool(_NUMBER.fullmatch(cell)) for cell in line.split()[:2]]
-    return any(numbers) if "\t" in line.strip() else bool(_NUMBER.match(line.strip()))
+def _cells(line: str) -> list[str]:
+    """Some editors turn tabs into spaces."""
+    tabbed = line.strip().split("\t")
+    return [_unquoted(cell) for cell in (tabbed if len(tabbed) > 2 else line.split(maxsplit=2))]
 
 
 def _unquoted(cell: str) -> str:

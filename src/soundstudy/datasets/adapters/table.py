@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from soundstudy.datasets.listing import some, tidy_label
 from soundstudy.datasets.tables import Row, read_rows
 from soundstudy.errors import InputError
 from soundstudy.records.manifest import Clip
@@ -32,6 +33,10 @@ def read_table(root: Path, settings: DatasetSettings) -> Iterator[Clip | str]:
         return
     if unused := _unused_columns(rows[0]):
         yield f"Columns that are not used: {', '.join(unused)}."
+    if {"start", "end"} <= rows[0].cells.keys():
+        half = [str(row.line) for row in rows if bool(row.cells["start"]) != bool(row.cells["end"])]
+        if half:
+            yield f"Lines with one time only run from the file's start or to its end: {some(half)}."
     has_folds = any(row.optional("fold") for row in rows)
     for row in rows:
         start_s, end_s = row.span()
@@ -39,8 +44,8 @@ def read_table(root: Path, settings: DatasetSettings) -> Iterator[Clip | str]:
             _file(row),
             row.text("label"),
             fold=row.whole_number("fold") if has_folds else None,
-            source=row.optional("source"),
-            group=row.optional("group") or None,
+            source=tidy_label(row.optional("source")),
+            group=tidy_label(row.optional("group")) or None,
             start_s=start_s,
             end_s=end_s,
         )
@@ -60,7 +65,9 @@ def _unused_columns(row: Row) -> list[str]:
 
 
 def _file(row: Row) -> Path:
-    written = os.path.expanduser(row.text("file").replace("\\", "/"))  # noqa: PTH111
+    written = row.text("file").replace("\\", "/")
+    if written.startswith("~/"):
+        written = str(Path.home() / written[2:])
     path = Path(os.path.normpath(row.path.parent / written))
     if written.isascii() or os.path.lexists(path):
         return path

@@ -1,0 +1,80 @@
+import pytest
+
+from soundstudy.cli.data import check, fetch
+from soundstudy.datasets.locate import NotDownloadedError, audio_checksum
+from soundstudy.errors import InputError
+from tests.datasets.recordings import class_folders, record
+from tests.loopback import serving, zipped
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.setenv("STUDY_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("STUDY_DATA", raising=False)
+    monkeypatch.chdir(tmp_path)
+    class_folders(tmp_path / "sounds", **{"[red]cat": 5, "dog": 10})
+
+
+def test_check_counts_each_class_in_each_fold(capsys):
+    check("sounds")
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "folder: 15 clips, 2 classes, 5 folds (made)" in lines
+    assert "[red]cat 0.5 5 5 1 1 1 1 1" in lines
+    assert "(all) 1.5 15 15 3 3 3 3 3" in lines
+
+
+@pytest.mark.parametrize(
+    ("given", "heading"),
+    [
+        ("labels.csv", "csv: 6 clips"),
+        ("field", "audacity: 6 clips"),
+        ("copy", "esc10: 4 clips, 2 classes, 2 folds (given), partial"),
+        ("mine.yaml", "mine: 15 clips"),
+        ("study.yaml", "folder: 15 clips"),
+    ],
+)
+def test_check_tells_the_kind_of_dataset_from_the_path(tmp_path, capsys, given, heading):
+    rows = [f"sounds/dog/{n}.wav,{n % 2}" for n in range(6)]
+    (tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows]))
+    for name in "abc":
+        record(tmp_path / f"field/{name}.wav", 2).with_suffix(".txt").write_text("0 1 x\n1 2 y")
+    for fold in (1, 2):
+        record(tmp_path / f"copy/001 - Dog bark/{fold}-1{fold}-A.wav")
+        record(tmp_path / f"copy/002 - Rain/{fold}-2{fold}-A.wav")
+    entry = "{use: folder, path: sounds}"
+    (tmp_path / "mine.yaml").write_text(entry)
+    (tmp_path / "study.yaml").write_text(f"models: [stride-ds-24]\ndatasets: [{entry}]")
+    check(given)
+    assert capsys.readouterr().out.startswith(heading)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [("esc-10", "Did you mean 'esc10'"), ("no/where", "no such file")]
+)
+def test_check_explains_what_it_cannot_find(given, message):
+    with pytest.raises(InputError, match=message):
+        check(given)
+
+
+def test_fetch_downloads_and_verifies_what_check_will_not_download(tmp_path, capsys):
+    files = {f"x/{p.parent.name}/{p.name}": p.read_bytes() for p in tmp_path.glob("sounds/*/*")}
+    checksum = audio_checksum(tmp_path / "sounds")
+    (tmp_path / "datasets").mkdir()
+
+    def offer(url):
+        (tmp_path / "datasets/pets.yaml").write_text(
+            f"use: folder\nfolders: [Pets]\nsource: {url}/pets.zip\naudio_checksum: {checksum}"
+        )
+
+    with serving(zipped(files | {"x/dog/0.wav": b"other"})) as (url, requests):
+        offer(url)
+        with pytest.raises(NotDownloadedError, match="study data fetch pets"):
+            check("pets")
+        assert not requests
+        with pytest.raises(InputError, match="does not have checksum"):
+            fetch("pets")
+    with serving(zipped(files)) as (url, _):
+        offer(url)
+        fetch("pets")
+    check("pets")
+    assert capsys.readouterr().out.startswith(f"{tmp_path / 'cache/data/Pets'}\npets: 15 clips")

@@ -1,0 +1,14 @@
+from collections import Counter
+
+from tests.datasets.recordings import load
+
+
+def test_the_generated_set_is_balanced_marked_and_repairs_itself():
+    manifest = load("synthetic-city")
+    assert manifest.synthetic
+    sizes = Counter((clip.label, clip.fold) for clip in manifest.clips)
+    assert list(sizes.values()) == [14] * 6 * 3
+    assert all(1.5 <= clip.duration_s <= 2 for clip in manifest.clips)
+    assert len({clip.digest for clip in manifest.clips}) == 252
+    manifest.clips[100].path.unlink()
+    assert load("synthetic-city") == manifest
