@@ -1,0 +1,33 @@
+description: STM32L476 (Cortex-M4F, 80 MHz, 128 kB RAM, 1 MB flash), emulated unless `probe:` is given
+runner: cortex-m4
+chip: STM32L476
+clock_hz: 80000000
+clock_setup: stm32l4
+
+flash:
+  address: 0x08000000
+  size_bytes: 1048576
+  wait_states: 4
+  word_bytes: 8
+  line_bytes: 32
+  instruction_cache_bytes: 1024
+  data_cache_bytes: 256
+  prefetch: true
+
+# The two regions are not contiguous, so no buffer can span them.
+ram:
+  - {name: SRAM1, address: 0x20000000, size_bytes: 98304}
+  - {name: SRAM2, address: 0x10000000, size_bytes: 32768}
+
+power:
+  run_ma: 10.5       # at 80 MHz
+  sleep_ma: 0.0014   # Stop 2 with the real-time clock
+  other_ma: 0        # add your microphone and radio here
+  supply_v: 3.0
+  battery_mah: 2000
+
+# pyOCD has no built-in L476; the L475 has the same memory map.
+pyocd_target: stm32l475xg
+
+# The budget is half of the CPU, RAM and flash unless it says otherwise:
+# budget: {cpu_load: 0.5, ram_bytes: 65536, flash_bytes: 524288}

@@ -1,0 +1,1 @@
+"""Cortex-M4F chips: one firmware, run under an emulator or on a board."""

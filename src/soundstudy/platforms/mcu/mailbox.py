@@ -1,0 +1,143 @@
+"""The host's side of the firmware's mailbox, the same for the emulator and a board."""
+
+import struct
+from collections import Counter
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundstudy.errors import StudyError
+from soundstudy.platforms.mcu.chip import Chip
+from soundstudy.platforms.mcu.firmware import COMMANDS, STACK_PAINT, Firmware
+from soundstudy.records.measurement import Source
+
+_LAYOUT = struct.Struct("<9I")
+_ADDRESS_IS_VALID = 0x8000
+# By the bits of the Configurable Fault Status Register.
+_FAULTS = {
+    0x0000_0101: "a jump to an address that holds no code",
+    0x0000_0602: "an access to memory that does not exist or is read-only",
+    0x0003_0000: "an undefined instruction",
+    0x0008_0000: "a float instruction while the FPU is off",
+    0x0100_0000: "an unaligned access",
+}
+# An access no further than this below the stack is taken for a frame that did not fit.
+_LARGEST_FRAME_BYTES = 1 << 17
+
+
+class Target(Protocol):
+    chip: Chip
+    source: Source
+
+    def load(self, firmware: Firmware) -> None:
+        """Programs the flash, and stops at reset."""
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def write(self, address: int, data: bytes) -> None: ...
+
+    def run(self) -> None:
+        """Until the firmware is idle or has faulted, or has spent the chip's timeout."""
+
+    def program_counter(self) -> int: ...
+
+    def counting(self) -> AbstractContextManager[None]:
+        """Inside this, the firmware's cycle counts are valid."""
+
+    def close(self) -> None: ...
+
+
+class _Reply(NamedTuple):
+    command: int
+    sample_count: int
+    frontend_cycles: int
+    first_stage_cycles: int
+    second_stage_cycles: int
+    fault_status: int
+    fault_address: int
+    fault_pc: int
+    fault_sp: int
+
+
+class Mailbox:
+    def __init__(self, target: Target, firmware: Firmware) -> None:
+        """Boots the firmware on the target."""
+        self.target, self.firmware = target, firmware
+        self.cycles: Counter[str] = Counter()  # summed for "frontend" and for each stage
+        target.load(firmware)
+        self._command(0)  # RAM may still say IDLE from the last firmware
+
+    def score(self, window: NDArray[np.int16]) -> NDArray[np.float32]:
+        self._command(COMMANDS["RESTART"])
+        return self.score_next(window)
+
+    def score_next(self, pcm: NDArray[np.int16]) -> NDArray[np.float32]:
+        """The scores of the window that ends with this sound."""
+        address, size_bytes = self.firmware.symbols["mailbox_pcm"]
+        for start in range(0, len(pcm), size_bytes // 2):
+            piece = pcm[start : start + size_bytes // 2]
+            self.target.write(address, piece.astype("<i2").tobytes())
+            self.cycles["frontend"] += self._command(COMMANDS["PUSH"], len(piece)).frontend_cycles
+        self._classify()
+        return np.frombuffer(self.target.read(*self.firmware.symbols["mailbox_scores"]), "<f4")
+
+    def infer(self, tensor: NDArray[Any]) -> NDArray[Any]:
+        """For firmware with a bare network: from its input tensor to its output tensor."""
+        (network,) = self.firmware.program.networks.values()
+        self.target.write(self.firmware.address("network_input"), tensor.tobytes())
+        self._classify()
+        output = self.target.read(self.firmware.address("network_output"), network.output.nbytes)
+        return np.frombuffer(output, network.output.dtype).reshape(network.output.shape)
+
+    def ram_bytes(self) -> int:
+        """The firmware's variables, and as much stack as it has used so far."""
+        return self.firmware.static_ram_bytes + self._stack_bytes()
+
+    def _stack_bytes(self) -> int:
+        bottom, size = self.firmware.address("stack_bottom"), self.target.chip.stack_bytes
+        used = np.frombuffer(self.target.read(bottom, size), "<u4") != STACK_PAINT
+        return size - 4 * int(used.argmax())
+
+    def _classify(self) -> None:
+        reply = self._command(COMMANDS["CLASSIFY"])
+        parts = ("frontend", *self.firmware.program.networks)
+        self.cycles.update(dict(zip(parts, reply[2:5], strict=False)))
+        # Where other memory lies just below the stack, an overflow does not fault.
+        if self._stack_bytes() == self.target.chip.stack_bytes:
+            raise self._overflow()
+
+    def _command(self, command: int, sample_count: int = 0) -> _Reply:
+        address = self.firmware.address("mailbox")
+        # The command goes last, as a board acts on it at once.
+        self.target.write(address + 4, struct.pack("<I", sample_count))
+        self.target.write(address, struct.pack("<I", command))
+        self.target.run()
+        reply = _Reply(*_LAYOUT.unpack(self.target.read(address, _LAYOUT.size)))
+        if reply.command == COMMANDS["FAULTED"]:
+            raise self._fault(reply)
+        if reply.command != COMMANDS["IDLE"]:
+            place = self.firmware.function_at(self.target.program_counter())
+            raise StudyError(
+                f"The firmware was still in {place} after {self.target.chip.timeout_s:g} s, so it "
+                "was stopped as an endless loop. If the model is that slow, raise `timeout_s`."
+            )
+        return reply
+
+    def _fault(self, reply: _Reply) -> StudyError:
+        bottom = self.firmware.address("stack_bottom")
+        address = reply.fault_address if reply.fault_status & _ADDRESS_IS_VALID else None
+        just_below = address is not None and 0 < bottom - address <= _LARGEST_FRAME_BYTES
+        if reply.fault_sp < bottom or just_below:
+            return self._overflow()
+        causes = (cause for bits, cause in _FAULTS.items() if reply.fault_status & bits)
+        cause = next(causes, f"fault status {reply.fault_status:#x}")
+        return StudyError(
+            f"The firmware faulted in {self.firmware.function_at(reply.fault_pc)}: {cause}"
+            f"{'' if address is None else f', at {address:#010x}'}."
+        )
+
+    def _overflow(self) -> StudyError:
+        size = self.target.chip.stack_bytes
+        return StudyError(f"The firmware overflowed its {size:,}-byte stack. Raise `stack_bytes`.")

@@ -1,0 +1,149 @@
+"""The C that a bundle or a bare graph becomes: the same for the chip, the host and an export."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from soundstudy.agent.decisions import QUIET, SILENCE_DBFS, UNKNOWN
+from soundstudy.agent.frontend import FULL_SCALE
+from soundstudy.compiler.frontend import FrontendCode, compile_frontend
+from soundstudy.compiler.graph import Graph, read_graph
+from soundstudy.compiler.network import NetworkCode, compile_network
+from soundstudy.compiler.templates import render
+from soundstudy.errors import UnsupportedError
+from soundstudy.platforms.mcu.settings import CortexM4Platform
+from soundstudy.records.bundle import Bundle
+
+PREFIX = "model"
+# What the compiler is not told of, rounded up. The linker gives the figures that are reported.
+_FIRMWARE_FLASH_BYTES, _FRONTEND_CODE_BYTES, _FIRMWARE_RAM_BYTES = 1024, 6144, 128
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    prefix: str  # of every name that the linker sees
+    files: dict[str, str]
+    networks: dict[str, NetworkCode]  # by stage
+    arena_bytes: int  # shared by the stages and the front end's scratch
+    bundle: Bundle | None = None  # None for a bare graph
+
+
+def graph_program(graph: Graph, platform: CortexM4Platform) -> Program:
+    network = _compile(graph, PREFIX, platform, 0, 0)
+    files = {f"{PREFIX}_network.c": network.source}
+    return Program(PREFIX, files, {"model": network}, network.arena_bytes)
+
+
+def bundle_program(bundle: Bundle, platform: CortexM4Platform, prefix: str = PREFIX) -> Program:
+    settings = bundle.frontend.settings
+    graphs = {stage.name: read_graph(stage.tflite) for stage in bundle.stages}
+    _check_joints(bundle, graphs)
+    first, *later = graphs.values()
+    least_energy = _least_energy(bundle)
+    frontend = compile_frontend(
+        bundle.frontend,
+        prefix,
+        bundle.hop_samples,
+        quantised=first.inputs[0].dtype == "int8",
+        measures_energy=least_energy > 0,
+    )
+    floats = len(bundle.class_names) + sum(graph.inputs[0].size for graph in later)
+    ram_bytes = frontend.ram_bytes + 2 * settings.frame_hop_samples + 4 * floats
+    flash_bytes = frontend.table_bytes + _FRONTEND_CODE_BYTES
+    networks = {}
+    for stage, graph in graphs.items():
+        networks[stage] = _compile(graph, f"{prefix}_{stage}", platform, ram_bytes, flash_bytes)
+        flash_bytes += networks[stage].flash_bytes
+    return _library(bundle, prefix, frontend, networks, least_energy)
+
+
+def _library(
+    bundle: Bundle,
+    prefix: str,
+    frontend: FrontendCode,
+    networks: dict[str, NetworkCode],
+    least_energy: int,
+) -> Program:
+    arena_bytes = max(frontend.scratch_bytes, *(code.arena_bytes for code in networks.values()))
+    values = {
+        "p": prefix,
+        "bundle": bundle,
+        "networks": networks,
+        "arena_bytes": arena_bytes,
+        "least_energy": least_energy,
+        "answers": {"UNKNOWN": UNKNOWN, "QUIET": QUIET},
+        "class_names": [_c_string(name) for name in bundle.class_names],
+    }
+    files = {f"{prefix}.{end}": render(f"library/model.{end}.j2", **values) for end in "hc"}
+    files |= {f"{prefix}_{stage}.c": code.source for stage, code in networks.items()}
+    return Program(prefix, files | frontend.files, networks, arena_bytes, bundle)
+
+
+def _compile(
+    graph: Graph, prefix: str, platform: CortexM4Platform, ram_bytes: int, flash_bytes: int
+) -> NetworkCode:
+    """`ram_bytes` and `flash_bytes` are already taken by the rest of the program."""
+    ram_bytes += platform.stack_bytes + _FIRMWARE_RAM_BYTES
+    flash_bytes += _FIRMWARE_FLASH_BYTES
+    if ram_bytes >= platform.ram_bytes:
+        raise _no_room("RAM", ram_bytes, platform.ram_bytes)
+    if flash_bytes >= platform.flash.size_bytes:
+        raise _no_room("flash", flash_bytes, platform.flash.size_bytes)
+    regions = [region.size_bytes for region in platform.ram]
+    regions[0] -= platform.stack_bytes
+    budget = platform.limits()
+    assert budget.ram_bytes is not None and budget.flash_bytes is not None
+    return compile_network(
+        graph,
+        prefix,
+        min(max(regions), platform.ram_bytes - ram_bytes),
+        platform.flash.size_bytes - flash_bytes,
+        ram_budget_bytes=max(budget.ram_bytes - ram_bytes, 1),
+        flash_budget_bytes=max(budget.flash_bytes - flash_bytes, 1),
+    )
+
+
+def _no_room(memory: str, needed_bytes: int, available_bytes: int) -> UnsupportedError:
+    return UnsupportedError(
+        f"the firmware needs {needed_bytes:,} bytes of {memory} before the network is counted, "
+        f"but {available_bytes:,} bytes are available. Choose a smaller front end or a larger chip."
+    )
+
+
+def _check_joints(bundle: Bundle, graphs: Mapping[str, Graph]) -> None:
+    given = math.prod(bundle.frontend.settings.shape)
+    for stage, graph in graphs.items():
+        ends = (*graph.inputs, *graph.outputs)
+        if len(graph.inputs) != 1 or len(graph.outputs) != 1:
+            raise UnsupportedError(f"the {stage} must have one input and one output.")
+        if not {tensor.dtype for tensor in ends} <= {"int8", "float32"}:
+            raise UnsupportedError(f"the {stage}'s input and output must be int8 or float32.")
+        if any(tensor.dtype == "int8" and not tensor.scale > 0 for tensor in ends):
+            raise UnsupportedError(f"the {stage}'s int8 input and output must have a scale.")
+        if graph.inputs[0].size != given:
+            raise UnsupportedError(
+                f"the {stage} takes {graph.inputs[0].size:,} values, but is given {given:,}."
+            )
+        given = graph.outputs[0].size
+    if given != len(bundle.class_names):
+        raise UnsupportedError(
+            f"the model gives {given} scores for {len(bundle.class_names)} classes."
+        )
+
+
+def _least_energy(bundle: Bundle) -> int:
+    """The smallest sum of a window's squared samples that is not quiet."""
+    level_dbfs = bundle.thresholds.level_dbfs
+    if level_dbfs is None or level_dbfs <= SILENCE_DBFS:
+        return 0
+    full_scale = bundle.frontend.settings.window_samples * FULL_SCALE**2
+    return math.ceil(full_scale * 10 ** (min(level_dbfs, 1) / 10))
+
+
+def _c_string(text: str) -> str:
+    """A C literal of the text in UTF-8. Escaped question marks cannot form trigraphs."""
+    characters = (
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}"
+        for byte in text.encode(errors="replace")
+    )
+    return f'"{"".join(characters)}"'

@@ -1,0 +1,178 @@
+"""Scores and times bundles on a Cortex-M4F, emulated or behind a debug probe."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundstudy.errors import StudyError
+from soundstudy.hashing import code_digest, digest, file_digest
+from soundstudy.locations import shipped
+from soundstudy.platforms.mcu import toolchain
+from soundstudy.platforms.mcu.board import Board
+from soundstudy.platforms.mcu.emulator import Emulator
+from soundstudy.platforms.mcu.firmware import Firmware, build_firmware
+from soundstudy.platforms.mcu.host import HostBuild
+from soundstudy.platforms.mcu.mailbox import Mailbox, Target
+from soundstudy.platforms.mcu.program import Program, bundle_program
+from soundstudy.platforms.mcu.settings import CortexM4Platform
+from soundstudy.records.bundle import Bundle
+from soundstudy.records.measurement import Device, Scoring, Timing
+from soundstudy.spec.platform import CheckStep
+
+_MOST_CHECKED_WINDOWS, _WINDOWS_PER_CHECK = 4, 25
+# Emulated cycles hardly depend on the sound, and counting them is slow.
+_TIMED_WINDOWS = {"emulated": 1, "measured": 10}
+_CYCLE_MODEL_NOTES = {
+    "float32": "Emulated float32 times come from a cycle model whose rules were once within 2.5% "
+    "of STM32L476 silicon, on eight networks built by another compiler; this code has not been "
+    "timed on silicon.",
+    "int8": "Emulated int8 times come from a cycle model that has not been checked on silicon for "
+    "int8 code; it was 18% below to 25% above published runs with unknown build flags.",
+}
+
+
+@dataclass(eq=False)
+class _Loaded:
+    bundle_digest: str
+    mailbox: Mailbox
+
+    @cached_property
+    def host(self) -> HostBuild:
+        return HostBuild(self.mailbox.firmware.program)
+
+
+class McuRunner:
+    def __init__(self, platform: CortexM4Platform) -> None:
+        self._platform = platform
+        self._loaded: _Loaded | None = None
+        self.target: Target = Board(platform) if platform.probe else Emulator(platform)
+
+    def identify(self) -> Device:
+        platform, folder = self._platform, shipped("firmware")
+        templates = sorted(path for path in folder.rglob("*") if path.suffix in (".j2", ".h"))
+        modules = ("platforms.mcu", "compiler", "agent.frontend", "agent.decisions")
+        unused = {"name", "description", "probe", "score_on_target"}
+        identity = {
+            "code": code_digest(*(f"soundstudy.{module}" for module in modules)),
+            "firmware": digest([file_digest(path) for path in templates]),
+            "chip": digest(platform.model_dump(mode="json", exclude=unused)),
+            "zig": toolchain.zig_version(),
+        }
+        description = f"{platform.chip} at {platform.clock_hz / 1e6:g} MHz"
+        if isinstance(self.target, Board):
+            probe = self.target.probe_id()
+            return Device(f"{description}, through probe {probe}", identity | {"probe": probe})
+        return Device(f"{description}, emulated", identity | {"unicorn": version("unicorn")})
+
+    def score(self, bundle: Bundle, windows: NDArray[np.int16]) -> Scoring:
+        expected = bundle.frontend.settings.window_samples
+        if windows.ndim != 2 or windows.shape[1] != expected:
+            raise ValueError(f"windows must have {expected} samples each, not {windows.shape[1:]}")
+        loaded = self._load(bundle)
+        checked = np.arange(len(windows)) if self._platform.score_on_target else _sample(windows)
+        # The target goes first: there a fault is caught, while here it would end the process.
+        on_target = np.empty((len(checked), len(bundle.class_names)), np.float32)
+        try:
+            for row, index in zip(on_target, checked, strict=True):
+                row[:] = loaded.mailbox.score(windows[index])
+        except BaseException:
+            self._loaded = None  # the firmware must boot again
+            raise
+        if len(checked) == len(windows):
+            return Scoring(on_target, len(checked))
+        scores = loaded.host.scores(windows)
+        for row, index in zip(on_target, checked, strict=True):
+            if not np.array_equal(row, scores[index], equal_nan=True):
+                raise StudyError(
+                    f"For window {index}, the host build's scores differ from the chip's by up to "
+                    f"{np.abs(row - scores[index]).max():.3g}. `score_on_target: true` in the "
+                    "platform's entry scores every window on the chip."
+                )
+        return Scoring(scores, len(checked))
+
+    def time(self, bundle: Bundle, windows: NDArray[np.int16]) -> Timing:
+        return self.time_booted(self.boot(bundle_program(bundle, self._platform)), windows)
+
+    def boot(self, program: Program) -> Mailbox:
+        self._loaded = None
+        return Mailbox(self.target, build_firmware(program, self._platform))
+
+    def time_booted(self, mailbox: Mailbox, windows: NDArray[np.int16]) -> Timing:
+        """Plays the windows as one stream, and times each hop after the first window."""
+        bundle = mailbox.firmware.program.bundle
+        assert bundle is not None
+        mailbox.score(windows[0])
+        hops = np.resize(windows[::-1], (_TIMED_WINDOWS[self.target.source], bundle.hop_samples))
+        counts = []
+        with self.target.counting():
+            for hop in hops:
+                mailbox.cycles.clear()
+                mailbox.score_next(hop)
+                counts.append(mailbox.cycles.copy())
+        return self._timing(bundle, mailbox.firmware, mailbox.ram_bytes(), counts)
+
+    def check(self) -> Iterator[CheckStep]:
+        try:
+            toolchain.compile_for_chip({"check.c": ""})
+        except StudyError as error:
+            yield CheckStep("compiler", False, str(error), "Reinstall the ziglang package.")
+            return
+        yield CheckStep("compiler", True, f"zig {toolchain.zig_version()}")
+        if isinstance(self.target, Board):
+            yield from self.target.check()
+        else:
+            finding = f"unicorn {version('unicorn')}; add `probe: auto` to use a board"
+            yield CheckStep("emulator", True, finding)
+
+    def close(self) -> None:
+        self._loaded = None
+        self.target.close()
+
+    def _load(self, bundle: Bundle) -> _Loaded:
+        if self._loaded is None or self._loaded.bundle_digest != bundle.digest:
+            self._loaded = _Loaded(bundle.digest, self.boot(bundle_program(bundle, self._platform)))
+        return self._loaded
+
+    def _timing(
+        self, bundle: Bundle, firmware: Firmware, ram_bytes: int, counts: list[Counter[str]]
+    ) -> Timing:
+        platform = self._platform
+        total_cycles = float(np.median([count.total() for count in counts]))
+        frontend_cycles = float(np.median([count["frontend"] for count in counts]))
+        metrics = {
+            "frontend_cycles": frontend_cycles,
+            "model_cycles": total_cycles - frontend_cycles,
+        }
+        conditions = {
+            "clock": f"{platform.clock_hz / 1e6:g} MHz, {platform.flash.wait_states} wait states",
+            "compiler": f"zig {toolchain.zig_version()}",
+        }
+        if platform.power:
+            metrics |= platform.power.estimate(platform.milliseconds(total_cycles), bundle.hop_ms)
+            conditions["energy"] = platform.power.assumptions
+        note = _CYCLE_MODEL_NOTES["float32" if bundle.precision == "float32" else "int8"]
+        return Timing(
+            self.target.source,
+            {part: [platform.milliseconds(count[part]) for count in counts] for part in counts[0]},
+            ram_bytes,
+            "firmware",
+            len(firmware.image),
+            datetime.now(UTC).isoformat(timespec="seconds"),
+            metrics,
+            conditions,
+            (note,) if self.target.source == "emulated" else (),
+        )
+
+
+def _sample(windows: NDArray[np.int16]) -> NDArray[np.intp]:
+    """A few evenly spread positions, each moved past digital silence, which would prove little."""
+    count = min(-(-len(windows) // _WINDOWS_PER_CHECK), _MOST_CHECKED_WINDOWS)
+    shares = np.array_split(np.arange(len(windows)), count) if count else []
+    chosen = [next((i for i in share if windows[i].any()), share[0]) for share in shares]
+    return np.array(chosen, np.intp)
