@@ -19,6 +19,33 @@ typedef int32_t __attribute__((may_alias)) int32;
 typedef uint32_t __attribute__((may_alias)) uint32;
 typedef float __attribute__((may_alias)) float32;
 
+#if CORTEX_M4F
+#define BEGIN_FUNCTION(name)                                                                   \
+    ".pushsection .text." name ",\"ax\",%progbits\n.syntax unified\n.balign 8\n.global " name \
+    "\n.type " name ",%function\n.thumb_func\n" name ":\n"
+#define END_FUNCTION(name) ".size " name ",.-" name "\n.popsection\n"
+
+/* Copies `plain` words, then widens each of `packed` words from four int8 to four int16. */
+KERNEL __attribute__((unused)) void copy_record(volatile uint32 *to, const volatile uint32 *from,
+                                                int plain, int packed) {
+    uint32_t held[4], even, odd;
+    for (; plain >= 4; plain -= 4, from += 4, to += 4) {
+        UNROLLED for (int i = 0; i < 4; i++) held[i] = from[i];
+        UNROLLED for (int i = 0; i < 4; i++) to[i] = held[i];
+    }
+    while (plain--)
+        *to++ = *from++;
+#define WIDEN(word, at)                                                                   \
+    __asm__("sxtb16 %0, %2\n\tsxtb16 %1, %2, ror #8" : "=&r"(even), "=r"(odd) : "r"(word)); \
+    to[at] = even, to[at + 1] = odd
+    for (; packed >= 4; packed -= 4, from += 4, to += 8) {
+        UNROLLED for (int i = 0; i < 4; i++) held[i] = from[i];
+        UNROLLED for (int i = 0; i < 4; i++) { WIDEN(held[i], 2 * i); }
+    }
+    for (; packed; packed--, to += 2) { WIDEN(*from++, 0); }
+}
+#endif
+
 HELPER int32_t lesser(int32_t a, int32_t b) { return a < b ? a : b; }
 HELPER int32_t greater(int32_t a, int32_t b) { return a > b ? a : b; }
 

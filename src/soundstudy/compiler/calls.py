@@ -9,6 +9,7 @@ import numpy as np
 from soundstudy.compiler import layout
 from soundstudy.compiler.arena import Buffer
 from soundstudy.compiler.layout import Layout
+from soundstudy.compiler.m4.tiling import tile_code
 from soundstudy.compiler.nodes import (
     Convolution,
     Copy,
@@ -22,7 +23,6 @@ from soundstudy.compiler.nodes import (
 )
 from soundstudy.compiler.plan import Plan
 from soundstudy.compiler.stages import Stage
-from soundstudy.compiler.tiling import tile_code
 
 
 @dataclass(frozen=True)

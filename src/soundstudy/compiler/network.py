@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from soundstudy.compiler.calls import CallWriter
 from soundstudy.compiler.graph import Graph, Tensor
 from soundstudy.compiler.lowering.program import Program, lower
+from soundstudy.compiler.m4.tiling import Tiling, tilings
 from soundstudy.compiler.nodes import Convolution, Node
 from soundstudy.compiler.plan import Plan, Planner
 from soundstudy.compiler.templates import render
-from soundstudy.compiler.tiling import Tiling, tilings
 from soundstudy.errors import UnsupportedError
 
 MAX_LAYERS = 500

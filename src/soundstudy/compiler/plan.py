@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from soundstudy.compiler import layout
 from soundstudy.compiler.arena import Buffer, aligned, place
 from soundstudy.compiler.lowering.program import Program
+from soundstudy.compiler.m4.tiling import Tiling
 from soundstudy.compiler.nodes import Convolution, Elementwise, Node, Spatial, Value
 from soundstudy.compiler.stages import Stage, keeps_channels, mixes_channels, stage_choices
-from soundstudy.compiler.tiling import Tiling
 
 _MAX_FUSED_NODES = 4
 # Among plans this close to the fastest, the one with the least RAM wins.

@@ -11,8 +11,8 @@ from functools import cached_property
 
 from soundstudy.compiler import layout
 from soundstudy.compiler.layout import Layout
+from soundstudy.compiler.m4.tiling import Tiling
 from soundstudy.compiler.nodes import Convolution, Node, Pair, Pool, Spatial
-from soundstudy.compiler.tiling import Tiling
 
 _PASS_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 # Rough costs in cycles, which only have to rank the choices.

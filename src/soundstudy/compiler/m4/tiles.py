@@ -1,0 +1,191 @@
+"""The geometry of a tile: the outputs that are summed together in registers, and their taps."""
+
+import enum
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from soundstudy.compiler.layout import Layout, merge_loops
+from soundstudy.compiler.m4.schedule import Product
+from soundstudy.compiler.nodes import Convolution, Pair
+
+
+class Tile(NamedTuple):
+    channels: int
+    rows: int
+    columns: int
+
+    @property
+    def pixels(self) -> list[Pair]:
+        return [(row, column) for row in range(self.rows) for column in range(self.columns)]
+
+
+class Storage(enum.Enum):
+    """How weights reach the registers. Each eight bytes of flash stall unless they are cached."""
+
+    WORDS = "read from flash as they are used: int16 pairs or floats"
+    BYTES = "read from flash as int8 and widened in registers"
+    COPIED = "copied to RAM, and widened, once for each tile of channels"
+
+
+class Box(NamedTuple):
+    """A rectangle of equal tiles."""
+
+    corner: Pair
+    counts: Pair
+    tile: Tile
+
+
+def boxes(extent: Pair, tile: Tile) -> list[Box]:
+    """Whole tiles first, then narrower ones for the edges."""
+    rows, columns = (
+        [(0, total // size, size), (total - total % size, 1, total % size)]
+        for total, size in zip(extent, tile[1:], strict=True)
+    )
+    return [
+        Box((top, left), (down, across), Tile(tile.channels, height, width))
+        for top, down, height in rows
+        for left, across, width in columns
+        if down * height * across * width
+    ]
+
+
+class Loop(NamedTuple):
+    turns: int
+    input_stride: int
+    taps: int
+    """In each turn."""
+
+
+def tap_loops(node: Convolution, source: Layout) -> list[Loop]:
+    """The walk over one output's taps, outermost first: rows, input channels, columns."""
+    (rows, columns), (down, across) = node.window.size, node.window.dilation
+    depth = node.weights.shape[3]
+    walk = [(rows, down * source.row), (depth, source.odd), (columns, across * source.column)]
+    if source.column == 2:
+        walk[1:] = [(-(-depth // 2), source.pair), walk[2], (2, 1)]
+    taps = [math.prod(turns for turns, _ in walk[at + 1 :]) for at in range(len(walk))]
+    merged = merge_loops((*step, count) for step, count in zip(walk, taps, strict=True))
+    return [Loop(turns, stride, max(count, 1)) for turns, stride, count in merged]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive taps that are written out without a loop."""
+
+    offsets: tuple[int, ...]
+    """Of each tap's input, in elements."""
+    pixel_strides: Pair
+    tile: Tile
+    is_float: bool
+    storage: Storage
+
+    def _words_read(self, pixel: Pair) -> dict[int, list[int]]:
+        """For each input word that this pixel reads, the taps that meet its two halves, or -1."""
+        corner = pixel[0] * self.pixel_strides[0] + pixel[1] * self.pixel_strides[1]
+        if self.is_float:
+            return {corner + offset: [tap, tap] for tap, offset in enumerate(self.offsets)}
+        words: dict[int, list[int]] = {}
+        for tap, offset in enumerate(self.offsets):
+            word, half = divmod(corner + offset, 2)
+            words.setdefault(word, [-1, -1])[half] = tap
+        return words
+
+    @cached_property
+    def tap_pairs(self) -> list[Pair]:
+        """The taps whose weights share a word, in the order of storage."""
+        # Only a pixel's parity matters, so two columns show every pair.
+        columns = range(min(self.tile.columns, 2))
+        read = [taps for column in columns for taps in self._words_read((0, column)).values()]
+        pairs = {(low, high) for low, high in read if min(low, high) >= 0}
+        lone = set(range(len(self.offsets))).difference(*pairs)
+        return sorted(pairs | {(tap, tap) for tap in lone})
+
+    @property
+    def operand_count(self) -> int:
+        """Weight operands of all channels; even, as int8 weights are stored two to a word."""
+        count = len(self.tap_pairs) * self.tile.channels
+        return count if self.is_float or self.storage is Storage.WORDS else count + count % 2
+
+    @property
+    def nbytes(self) -> int:
+        """Of the weights, as the kernel reads them."""
+        return self.operand_count * (2 if self.storage is Storage.BYTES else 4)
+
+    def products(self, tile: Tile) -> tuple[Product, ...]:
+        """For the run's own tile, or a smaller one at an edge."""
+        places = {pair: (at, "") for at, pair in enumerate(self.tap_pairs)}
+        for at, pair in enumerate(self.tap_pairs):
+            for tap, half in zip(pair, "bt", strict=True):
+                places[tap, -1], places[-1, tap] = (at, "b" + half), (at, "t" + half)
+        per_word = 2 if self.storage is Storage.BYTES else 1
+        products = []
+        for number, pixel in enumerate(tile.pixels):
+            for word, (low, high) in self._words_read(pixel).items():
+                at, halves = places[low, high]
+                for channel in range(tile.channels):
+                    weight, part = divmod(at * tile.channels + channel, per_word)
+                    accumulator = number * tile.channels + channel
+                    products.append(Product(at, word, weight, accumulator, halves, part))
+        return tuple(products)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """All taps of a tile: loops around the run `body`; the innermost is followed by `tail`."""
+
+    loops: tuple[Loop, ...]
+    body: Run
+    tail: Run
+
+    @property
+    def runs(self) -> list[Run]:
+        """In the order in which they are executed."""
+        innermost = [self.body] * self.loops[-1].turns + [self.tail]
+        return innermost * math.prod(loop.turns for loop in self.loops[:-1])
+
+    def step_bytes(self, level: int) -> int:
+        """The weights that one turn of a loop reads."""
+        if level == len(self.loops) - 1:
+            return self.body.nbytes
+        inner = self.loops[level + 1].turns * self.step_bytes(level + 1)
+        return inner + (self.tail.nbytes if level == len(self.loops) - 2 else 0)
+
+    @property
+    def nbytes(self) -> int:
+        total = self.loops[0].turns * self.step_bytes(0)
+        return total + (self.tail.nbytes if len(self.loops) == 1 else 0)
+
+
+def reduction(
+    node: Convolution, source: Layout, tile: Tile, storage: Storage, max_taps: int
+) -> Reduction:
+    """Writes out as many taps as `max_taps` allows, and loops over the rest."""
+    loops, is_float = tap_loops(node, source), node.result.is_float
+    # Where even two taps are too many, a pair must still stay together.
+    max_taps = max(max_taps, 3)
+    level = next(at for at, loop in enumerate(loops) if loop.taps <= max_taps)
+    turns, stride, taps = loops[level]
+    # The input pointer must stay on a word.
+    unit = 1 if is_float or stride % 2 == 0 else 2
+    fitting = [n for n in range(unit, turns // 2 + 1, unit) if (n + turns % n) * taps <= max_taps]
+    unrolled = turns if turns * taps <= max_taps else min(fitting, key=lambda n: turns // n)
+    inner = [0]
+    for loop in loops[level + 1 :]:
+        inner = [
+            offset + turn * loop.input_stride for offset in inner for turn in range(loop.turns)
+        ]
+    strides = node.window.stride[0] * source.row, node.window.stride[1] * source.column
+    body, tail = (
+        Run(
+            tuple(n * stride + at for n in range(count) for at in inner),
+            strides,
+            tile,
+            is_float,
+            storage,
+        )
+        for count in (unrolled, turns % unrolled)
+    )
+    innermost = Loop(turns // unrolled, unrolled * stride, unrolled * taps)
+    return Reduction((*loops[:level], innermost), body, tail)

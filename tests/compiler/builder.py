@@ -1,0 +1,203 @@
+"""Writes .tflite files with random weights and scales, without TensorFlow."""
+
+import math
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+NONE, RELU, RELU_N1_TO_1, RELU6 = range(4)
+
+
+class Builder:
+    """Tensors are indices. Scales keep outputs spread over their range, unless `extreme`."""
+
+    def __init__(self, shape, dtype="int8", seed=0, extreme=False):
+        self.rng, self.extreme = np.random.default_rng(seed), extreme
+        self.graph = schema.SubGraphT(tensors=[], operators=[])
+        self.model = schema.ModelT(
+            version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()]
+        )
+        self.dtypes = []
+        self.input = self.tensor(shape, dtype, self.quantization(0.05))
+        self.graph.inputs = [self.input]
+
+    def finish(self, output):
+        self.graph.outputs = [output]
+        packer = flatbuffers.Builder()
+        packer.Finish(self.model.Pack(packer), b"TFL3")
+        return bytes(packer.Output())
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def shape(self, x):
+        return tuple(self.graph.tensors[x].shape)
+
+    def scale(self, x):
+        return self.same(x)[0][0]
+
+    def same(self, x):
+        stored = self.graph.tensors[x].quantization
+        return (stored.scale, stored.zeroPoint[0]) if stored else ([1.0], 0)
+
+    def quantization(self, scale, activation=NONE):
+        scale *= 2 ** self.rng.uniform(*((-9, 9) if self.extreme else (-1, 1)))
+        zero_point = int(self.rng.integers(-60, 60))
+        if self.extreme or activation:
+            zero_point = self.pick(-128, -128, zero_point, 127 if self.extreme else -128)
+        return [float(np.float32(scale))], zero_point
+
+    def tensor(self, shape, dtype, quantization=None, data=None, axis=0):
+        tensor = schema.TensorT(shape=[*map(int, shape)], name=f"t{len(self.dtypes)}")
+        tensor.type = getattr(schema.TensorType, dtype.upper())
+        if quantization and dtype != "float32":
+            scales, zero_point = quantization
+            tensor.quantization = schema.QuantizationParametersT(
+                scale=[*scales], zeroPoint=[zero_point] * len(scales), quantizedDimension=axis
+            )
+        if data is not None:
+            tensor.buffer = len(self.model.buffers)
+            raw = np.frombuffer(np.asarray(data).astype(dtype).tobytes(), np.uint8)
+            self.model.buffers.append(schema.BufferT(data=raw))
+        self.graph.tensors.append(tensor)
+        self.dtypes.append(dtype)
+        return len(self.dtypes) - 1
+
+    def integers(self, values):
+        return self.tensor(np.shape(values), "int32", data=values)
+
+    def constant(self, shape, like):
+        limit = 127 if self.dtypes[like] == "int8" else 2
+        data = self.rng.uniform(-limit, limit, shape)
+        return self.tensor(shape, self.dtypes[like], self.quantization(self.scale(like)), data)
+
+    def operator(self, kind, inputs, shape, quantization=None, options=None, dtype=None):
+        dtype = dtype or self.dtypes[inputs[0]]
+        output = self.tensor(shape, dtype, quantization or self.same(inputs[0]))
+        code = getattr(schema.BuiltinOperator, kind)
+        operator = schema.OperatorT(len(self.model.operatorCodes), inputs, [output])
+        self.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), builtinCode=code))
+        if options:
+            operator.builtinOptions = options
+            operator.builtinOptionsType = getattr(
+                schema.BuiltinOptions, type(options).__name__[:-1]
+            )
+        self.graph.operators.append(operator)
+        return output
+
+    def _weighted(self, kind, x, weight_shape, axis, shape, options):
+        rng, channels = self.rng, weight_shape[axis]
+        taps = math.prod(weight_shape) // channels
+        if self.dtypes[x] == "float32":
+            weights = rng.normal(0, taps**-0.5, weight_shape)
+            constants = [
+                self.tensor(a.shape, "float32", data=a)
+                for a in (weights, rng.normal(size=channels))
+            ]
+            return self.operator(kind, [x, *constants], shape, options=options)
+        spread = self.pick(1, 1, 14) if self.extreme else 1
+        scales = 2 ** rng.uniform(-spread, 1, self.pick(1, channels, channels)) / (60 * taps**0.5)
+        weights = np.clip(rng.normal(0, 50, weight_shape), -127, 127)
+        bias = rng.normal(0, 1500 * taps**0.5, channels)
+        if self.extreme:
+            weights = self.pick(weights, rng.choice([-128, 127], weight_shape), np.abs(weights))
+            bias = np.clip(
+                bias * self.pick(0, 1, 1, 2 ** rng.uniform(0, 19, channels)), -(2**30), 2**30
+            )
+        inputs = [
+            x,
+            self.tensor(weight_shape, "int8", (scales, 0), weights, axis),
+            self.tensor([channels], "int32", (np.float32(scales) * self.scale(x), 0), bias),
+        ]
+        quantization = self.quantization(self.scale(x), options.fusedActivationFunction)
+        return self.operator(kind, inputs, shape, quantization, options)
+
+    def _window(self, x, options, size, stride, same, activation, dilation=(1, 1)):
+        options.padding, options.fusedActivationFunction = int(not same), activation
+        options.strideH, options.strideW = stride
+        options.dilationHFactor, options.dilationWFactor = dilation
+        batch, *image, _ = self.shape(x)
+        lost = [0 if same else (k - 1) * d for k, d in zip(size, dilation, strict=True)]
+        return batch, *(-(-(n - k) // s) for n, k, s in zip(image, lost, stride, strict=True))
+
+    def conv(self, x, channels, size, stride=(1, 1), same=True, activation=RELU, dilation=(1, 1)):
+        options = schema.Conv2DOptionsT()
+        shape = *self._window(x, options, size, stride, same, activation, dilation), channels
+        return self._weighted("CONV_2D", x, (channels, *size, self.shape(x)[3]), 0, shape, options)
+
+    def depthwise(
+        self, x, multiplier, size, stride=(1, 1), same=True, activation=RELU, dilation=(1, 1)
+    ):
+        options = schema.DepthwiseConv2DOptionsT(depthMultiplier=multiplier)
+        channels = self.shape(x)[3] * multiplier
+        shape = *self._window(x, options, size, stride, same, activation, dilation), channels
+        return self._weighted("DEPTHWISE_CONV_2D", x, (1, *size, channels), 3, shape, options)
+
+    def dense(self, x, channels, activation=NONE):
+        options = schema.FullyConnectedOptionsT(activation, keepNumDims=True)
+        *outer, depth = self.shape(x)
+        return self._weighted(
+            "FULLY_CONNECTED", x, (channels, depth), 0, (*outer, channels), options
+        )
+
+    def pool(self, x, kind, size, stride, same=False, activation=NONE):
+        options = schema.Pool2DOptionsT(filterHeight=size[0], filterWidth=size[1])
+        shape = *self._window(x, options, size, stride, same, activation), self.shape(x)[3]
+        return self.operator(f"{kind}_POOL_2D", [x], shape, options=options)
+
+    def reduce(self, x, kind, axes):
+        shape = [1 if axis in axes else size for axis, size in enumerate(self.shape(x))]
+        quantization = self.pick(None, self.quantization(self.scale(x))) if kind == "MEAN" else None
+        options = schema.ReducerOptionsT(keepDims=True)
+        return self.operator(kind, [x, self.integers(axes)], shape, quantization, options)
+
+    def arithmetic(self, kind, a, b, activation=NONE):
+        scale = max(self.scale(a), self.scale(b))
+        scale = scale if kind == "ADD" else 60 * self.scale(a) * self.scale(b)
+        options = (schema.AddOptionsT if kind == "ADD" else schema.MulOptionsT)(activation)
+        shape = np.broadcast_shapes(self.shape(a), self.shape(b))
+        return self.operator(kind, [a, b], shape, self.quantization(scale, activation), options)
+
+    def pad(self, x, margins):
+        shape = np.sum(margins, axis=1) + self.shape(x)
+        return self.operator("PAD", [x, self.integers(margins)], shape)
+
+    def concatenate(self, parts, axis):
+        shape = [*self.shape(parts[0])]
+        shape[axis] = sum(self.shape(part)[axis] for part in parts)
+        options = schema.ConcatenationOptionsT(axis)
+        return self.operator("CONCATENATION", parts, shape, options=options)
+
+    def reshape(self, x, shape):
+        shape = np.empty(self.shape(x), bool).reshape(shape).shape
+        return self.operator("RESHAPE", [x, self.integers(shape)], shape)
+
+    def transpose(self, x, order):
+        shape = [self.shape(x)[axis] for axis in order]
+        return self.operator("TRANSPOSE", [x, self.integers(order)], shape)
+
+    def space_to_batch(self, x, block, margins):
+        batch, *image, channels = self.shape(x)
+        shape = batch * math.prod(block), *(np.sum(margins, axis=1) + image) // block, channels
+        inputs = [x, self.integers(block), self.integers(margins)]
+        return self.operator("SPACE_TO_BATCH_ND", inputs, shape)
+
+    def batch_to_space(self, x, block, crops):
+        batch, *image, channels = self.shape(x)
+        image = np.multiply(image, block) - np.sum(crops, axis=1)
+        inputs = [x, self.integers(block), self.integers(crops)]
+        return self.operator(
+            "BATCH_TO_SPACE_ND", inputs, (batch // math.prod(block), *image, channels)
+        )
+
+    def unary(self, kind, x):
+        quantization, options, dtype = self.quantization(self.scale(x)), None, None
+        if kind in ("SOFTMAX", "LOGISTIC"):
+            quantization = [1 / 256], -128
+            options = schema.SoftmaxOptionsT(self.pick(1.0, 0.7)) if kind == "SOFTMAX" else None
+        elif kind in ("QUANTIZE", "DEQUANTIZE"):
+            dtype = "int8" if kind == "QUANTIZE" else "float32"
+            if self.dtypes[x] == "float32":
+                quantization = self.quantization(0.03)
+        return self.operator(kind, [x], self.shape(x), quantization, options, dtype)

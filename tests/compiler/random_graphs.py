@@ -1,0 +1,126 @@
+"""Seeded random graphs. Each step below adds a few layers to a four-dimensional tensor."""
+
+import numpy as np
+
+from tests.compiler.builder import NONE, RELU, RELU6, RELU_N1_TO_1, Builder
+
+
+def _number(b, low, high):
+    return int(b.rng.integers(low, high + 1))
+
+
+def _activation(b):
+    return b.pick(NONE, NONE, RELU, RELU, RELU, RELU6, RELU_N1_TO_1)
+
+
+def _window(b, x, dilated=True):
+    image = b.shape(x)[1:3]
+    size = [b.pick(1, 2, 3, 3, 4, 5, _number(b, 1, 40 if 1 in image else 7)) for _ in image]
+    stride = [b.pick(1, 1, 1, 2, 2, 3) for _ in image]
+    dilation = [b.pick(1, 1, 1, 1, 2, 3) if dilated else 1 for _ in image]
+    size = [min(k, n + 2) for k, n in zip(size, image, strict=True)]
+    fits = all((k - 1) * d < n for k, d, n in zip(size, dilation, image, strict=True))
+    arguments = size, stride, not fits or b.pick(True, False), _activation(b)
+    return (*arguments, dilation) if dilated else arguments
+
+
+def conv(b, x):
+    return b.conv(x, b.pick(_number(b, 1, 9), _number(b, 1, 35)), *_window(b, x))
+
+
+def pointwise(b, x):
+    return b.conv(x, _number(b, 1, 70), (1, 1), activation=_activation(b))
+
+
+def depthwise(b, x):
+    return b.depthwise(x, b.pick(1, 1, 1, 2, 3) if b.shape(x)[3] < 20 else 1, *_window(b, x))
+
+
+def pool(b, x):
+    return b.pool(x, b.pick("MAX", "AVERAGE"), *_window(b, x, dilated=False))
+
+
+def reduction(b, x):
+    axes = b.pick([1, 2], [2, 1], [1], [2], [3], [2, 3])
+    return b.reduce(x, b.pick("MEAN", "MEAN", "REDUCE_MAX"), axes)
+
+
+def dense(b, x):
+    flat = b.pick(x, b.reshape(x, (1, 1, 1, -1))) if np.prod(b.shape(x)) < 3000 else x
+    return b.dense(flat, _number(b, 1, 27), _activation(b))
+
+
+def residual(b, x):
+    branch = b.conv(x, b.shape(x)[3], (b.pick(1, 3), b.pick(1, 3)), activation=_activation(b))
+    return b.arithmetic("ADD", *b.pick((x, branch), (branch, x)), _activation(b))
+
+
+def broadcast(b, x):
+    shape = [b.pick(1, size) for size in b.shape(x)][_number(b, 0, 3) :]
+    other = b.pick(x, b.constant(shape, x), b.constant(shape, x))
+    return b.arithmetic(b.pick("ADD", "MUL"), *b.pick((x, other), (other, x)), _activation(b))
+
+
+def padding(b, x):
+    margins = b.rng.integers(0, 4, (4, 2)) * [[0], [1], [1], [b.pick(0, 0, 1)]]
+    return b.pick(conv, depthwise, pool)(b, b.pad(x, margins))
+
+
+def concatenation(b, x):
+    other = b.pool(x, "MAX", (2, 2), (1, 1), same=True)
+    return b.concatenate(b.pick([x, other], [other, x, other]), b.pick(1, 2, 3, -1, 0))
+
+
+def transposition(b, x):
+    return b.transpose(x, [0, *b.rng.permutation([1, 2, 3])])
+
+
+def dilation_by_batches(b, x):
+    block = [b.pick(1, 2), b.pick(2, 3)]
+    extra = [-size % step for size, step in zip(b.shape(x)[1:3], block, strict=True)]
+    margins = [[step, step + n] for step, n in zip(block, extra, strict=True)]
+    # TFLite Micro fills this operator's own margins with an uninitialised value.
+    x = b.space_to_batch(b.pad(x, [[0, 0], *margins, [0, 0]]), block, [[0, 0], [0, 0]])
+    x = b.pick(b.conv, b.depthwise)(x, b.pick(1, 2), (3, 3), same=False, activation=NONE)
+    return b.batch_to_space(x, block, [[0, n] for n in extra])
+
+
+def activation(b, x):
+    return b.unary(b.pick("RELU", "RELU6", "LOGISTIC", "SOFTMAX"), x)
+
+
+def conversion(b, x):
+    if b.dtypes[x] == "float32":
+        return activation(b, x)
+    return b.unary("QUANTIZE", b.pick(x, b.unary("DEQUANTIZE", x)))
+
+
+COMMON = [conv, pointwise, depthwise, pool]
+STEPS = [
+    *COMMON,
+    reduction,
+    dense,
+    residual,
+    broadcast,
+    padding,
+    concatenation,
+    transposition,
+    dilation_by_batches,
+    activation,
+    conversion,
+]
+
+
+def random_graph(seed, dtype, extreme=False):
+    """Consecutive seeds go through all steps, each among some common ones."""
+    rng = np.random.default_rng(seed)
+    rows, columns, length = rng.integers(1, 20), rng.integers(1, 20), rng.integers(20, 120)
+    image = [(rows, columns), (rows, columns), (rows, columns), (1, length), (length, 1)]
+    channels = rng.choice([1, 1, 2, 3, 4, 8, rng.integers(5, 24)])
+    b = Builder((1, *image[rng.integers(5)], channels), dtype, seed, extreme)
+    steps = [b.pick(*COMMON) for _ in range(_number(b, 0, 1 if extreme else 3))]
+    steps.insert(_number(b, 0, len(steps)), STEPS[seed % len(STEPS)])
+    x = b.input
+    for step in steps:
+        x = step(b, x)
+    return b.finish(x)
