@@ -55,8 +55,9 @@ class Project:
 
     @property
     def environment(self):
+        inherited = filter(None, [os.environ.get("PYTHONPATH")])
         return os.environ | {
-            "PYTHONPATH": str(self.folder),
+            "PYTHONPATH": os.pathsep.join([str(self.folder), *inherited]),
             "STUDY_CACHE": str(self.folder / "cache"),
             "TROUBLE": str(self.folder / "trouble"),
         }

@@ -33,8 +33,10 @@ class Recorder:
         self._thread.submit(lambda: None).result()
 
     def conclude(self, rows: "Sequence[Row]") -> "list[Row]":
+        from soundstudy.results.comparison import compare
+
         concluded = self._thread.submit(self._try, lambda tracker: tracker.conclude(list(rows)))
-        return concluded.result() or list(rows)
+        return concluded.result() or compare(list(rows))
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
