@@ -6,7 +6,7 @@ import os
 import re
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -66,19 +66,33 @@ class Connection:
 
     def runs(self, experiment_id: str, condition: str) -> list[Any]:
         """Newest first, without deleted ones."""
-        return _all_pages(self.client.search_runs, experiment_id, 1000, filter_string=condition)
+        found: list[Any] = []
+        token = None
+        while True:
+            page = self.client.search_runs([experiment_id], condition, page_token=token)
+            found += page
+            if not (token := page.token):
+                return found
 
     def complete_runs(self, experiment_id: str, kind: str) -> list[Any]:
         return list(filter(is_complete, self.runs(experiment_id, f"tags.{tags.KIND} = '{kind}'")))
 
-    def model_ids(self, experiment_id: str) -> dict[str, str]:
-        """For the digest of each bundle that is wholly logged, the id of its newest model."""
-        models = _all_pages(self.client.search_logged_models, experiment_id, 50)
-        return {
-            model.tags[tags.KEY]: model.model_id
-            for model in reversed(models)
-            if model.status == "READY" and tags.KEY in model.tags
-        }
+    def find_model(self, experiment_id: str, key: str) -> str | None:
+        found = self.client.search_logged_models([experiment_id], f"tags.`{tags.KEY}` = '{key}'")
+        ready = (model.model_id for model in found if model.status == "READY")
+        return next(filter(self.has_model, ready), None)
+
+    def has_model(self, model_id: str) -> bool:
+        """False once it, or its files, are deleted."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            self.client.get_logged_model(model_id)
+            return bool(self.client.list_logged_model_artifacts(model_id))
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
 
     def read_json(self, run: Any, name: str) -> Any:
         """One of a run's artifacts, or None if it is lost."""
@@ -152,15 +166,3 @@ def is_complete(run: Any) -> bool:
 
 def _is_built(database: Path) -> bool:
     return database.is_file() and database.stat().st_size > 0
-
-
-def _all_pages(
-    search: Callable[..., Any], experiment_id: str, page_size: int, **query: str
-) -> list[Any]:
-    found: list[Any] = []
-    token = None
-    while True:
-        page = search([experiment_id], max_results=page_size, page_token=token, **query)
-        found += page
-        if not (token := page.token):
-            return found

@@ -1,6 +1,7 @@
 """What a row leaves in MLflow: its run, a child for each fold and seed, trainings and models."""
 
 import json
+import re
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -80,7 +81,6 @@ class RowLogger:
 
     def _log_folds(self, run_id: str) -> Row:
         """Returns what the row says of the model that stands for it."""
-        models = self._connection.model_ids(self._writer.experiment_id)
         model_ids = []
         for result, figures in zip(self._outcome.folds, self._row["folds"], strict=True):
             place = {"fold": result.split.fold, "seed": result.seed}
@@ -89,13 +89,13 @@ class RowLogger:
             with self._writer.open("fold", name, own) as child_id:
                 metrics = {key: figures[key] for key in ("clips", *AVERAGED)}
                 self._writer.log(child_id, self._cell | place, metrics)
-                model_id = self._model(models, result.bundle_folder, child_id, _fold_name(result))
+                model_id = self._model(result.bundle_folder, child_id, _fold_name(result))
                 self._attach(child_id, model_id, _fold_name(result))
                 model_ids.append(model_id)
         model_id, trained_for = model_ids[0], _fold_name(self._outcome.folds[0])
         if final := self._outcome.final_bundle_folder:
             trained_for = "all folds"
-            model_id = self._model(models, final, run_id, trained_for)
+            model_id = self._model(final, run_id, trained_for)
         self._attach(run_id, model_id, trained_for)
         return {"model_uri": f"models:/{model_id}", "model_trained_for": trained_for}
 
@@ -121,24 +121,24 @@ class RowLogger:
             )
         return run_id
 
-    def _model(self, models: dict[str, str], folder: Path, run_id: str, trained_for: str) -> str:
+    def _model(self, folder: Path, run_id: str, trained_for: str) -> str:
         """Logged once, whichever platforms and rows use it."""
         bundle = load_bundle(folder)
-        if bundle.digest not in models:
-            name = f"{candidate_name(self._row)}, {trained_for} ({self._cell['dataset']})"
-            model = self._client.create_logged_model(
-                self._writer.experiment_id,
-                name=run_name(name).translate(str.maketrans("/:.%\"'", "______")),
-                source_run_id=run_id,
-                tags={tags.KEY: bundle.digest},
-                params=texts({key: self._cell[key] for key in ("dataset", "model", "precision")}),
-            )
-            with tempfile.TemporaryDirectory() as draft:
-                save_model(bundle, Path(draft))
-                self._client.log_model_artifacts(model.model_id, draft)
-            self._client.finalize_logged_model(model.model_id, "READY")
-            models[bundle.digest] = model.model_id
-        return models[bundle.digest]
+        if model_id := self._connection.find_model(self._writer.experiment_id, bundle.digest):
+            return model_id
+        name = f"{candidate_name(self._row)}, {trained_for} ({self._cell['dataset']})"
+        model = self._client.create_logged_model(
+            self._writer.experiment_id,
+            name=re.sub("[/:.%\"']", "_", run_name(name)),  # MLflow refuses these
+            source_run_id=run_id,
+            tags={tags.KEY: bundle.digest},
+            params=texts({key: self._cell[key] for key in ("dataset", "model", "precision")}),
+        )
+        with tempfile.TemporaryDirectory() as draft:
+            save_model(bundle, Path(draft))
+            self._client.log_model_artifacts(model.model_id, draft)
+        self._client.finalize_logged_model(model.model_id, "READY")
+        return model.model_id
 
     def _attach(self, run_id: str, model_id: str, trained_for: str) -> None:
         from mlflow.entities import LoggedModelOutput, RunTag

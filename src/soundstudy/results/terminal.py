@@ -2,22 +2,35 @@
 
 import shutil
 import sys
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
 from soundstudy.results import columns
 from soundstudy.results.answers import answers
-from soundstudy.results.columns import Column
+from soundstudy.results.columns import INTERVAL, LOAD, MODEL, PRECISION, Column
 from soundstudy.results.rows import Row, grouped
 from soundstudy.results.tables import Table, main_table, make_table, published_tables
 from soundstudy.results.units import one_line
 
-GAP = "  "
+_GAP = 2
+_INDENT = "  "
 _IN_HEADINGS = (columns.DATASET, columns.PLATFORM, columns.SOURCE, columns.RAM_KIND)
-_DROPPED_FIRST = (columns.INTERVAL, columns.LOAD)
+_REMARKS = (columns.BUDGET, columns.RANK, columns.NOTES)
+_SHORT_TITLES = {PRECISION: "", columns.F1: "F1", LOAD: "load"}
+# Tried in turn: the columns to give up, and the gap. A model's name then gets its own line.
+_LAYOUTS = (
+    ((), _GAP),
+    ((INTERVAL,), _GAP),
+    ((INTERVAL, LOAD), _GAP),
+    ((INTERVAL, LOAD), 1),
+    ((MODEL,), _GAP),
+    ((MODEL, INTERVAL), _GAP),
+    ((MODEL, INTERVAL, LOAD), _GAP),
+)
 
 
 def print_table(rows: list[Row]) -> None:
@@ -30,7 +43,7 @@ def print_table(rows: list[Row]) -> None:
 def table_text(rows: list[Row], width: int | None) -> str:
     rows = [row for section in _sections(rows) for row in section]
     main = main_table(rows)
-    blocks = [list(_fitted(main, width)), [*_wrapped(main.notes, width)]]
+    blocks = [[*_fitted(main, width)], [*_wrapped(main.notes, width)]]
     for table in published_tables(rows):
         blocks.append([*_wrapped([table.title], width), *_fitted(table, width)])
     picks = [f"{pick} Run {pick.run_id}" if pick.run_id else str(pick) for pick in answers(rows)]
@@ -42,52 +55,55 @@ def _sections(rows: list[Row]) -> list[list[Row]]:
     return grouped(rows, "dataset", "protocol", "platform")
 
 
-def _fitted(table: Table, width: int | None) -> Iterator[str]:
-    if width is None or _width(table) <= width:
-        yield from _aligned(table)
-        return
-    narrow = _narrowed(table, width)
-    for number, part in enumerate(_split(narrow, width)):
-        header, rule, *lines = _aligned(part)
-        line_of = {id(row): line for row, line in zip(part.rows, lines, strict=True)}
-        yield from ["", header, rule] if number else [header, rule]
-        for section in _sections(part.rows):
-            yield from _wrapped([_heading(section)], width)
-            for row in section:
-                if columns.MODEL not in part.columns:
-                    yield from _wrapped([one_line(row["model"])], width, indent=" ")
-                yield line_of[id(row)]
+def _fitted(table: Table, width: int | None) -> list[str]:
+    if width is None or _width(table, _GAP) <= width:
+        return [*_aligned(table, _GAP)]
+    for given_up, gap in _LAYOUTS:
+        narrow = _narrowed(table, given_up)
+        if _width(narrow, gap) <= width:
+            return [*_in_sections(narrow, gap, width)]
+    parts = _split(_narrowed(table, (INTERVAL, LOAD)), width)
+    return [line for part in parts for line in ("", *_in_sections(part, _GAP, width))][1:]
 
 
-def _narrowed(table: Table, width: int) -> Table:
-    """Moves what a section shares to its heading, then gives up the least needed columns."""
-    kept = [column for column in table.columns if column not in _IN_HEADINGS]
-    remarks = [column for column in (columns.BUDGET, columns.RANK, columns.NOTES) if column in kept]
-    kept = [column for column in kept if column not in remarks]
-    kept.append(Column("", lambda row: _remark(row, remarks)))
-    table = make_table(table.title, kept, table.rows)
-    for column in (*_DROPPED_FIRST, columns.MODEL):
-        if _width(table) > width:
-            table = replace(table, columns=[other for other in table.columns if other != column])
-    return table
+def _narrowed(table: Table, given_up: Sequence[Column]) -> Table:
+    def remark(row: Row) -> str:
+        texts = (column.text(row) for column in _REMARKS if column in table.columns)
+        return " ".join(text for text in texts if text and text != "within")
+
+    kept = [
+        replace(column, title=_SHORT_TITLES.get(column, column.title))
+        for column in table.columns
+        if column not in (*_IN_HEADINGS, *_REMARKS, *given_up)
+    ]
+    return make_table(table.title, [*kept, Column("", remark)], table.rows)
 
 
 def _split(table: Table, width: int) -> Iterator[Table]:
-    """Columns that still do not fit continue in another table."""
-    names = [column for column in table.columns if column in (columns.MODEL, columns.PRECISION)]
+    """Columns that do not fit continue in another table."""
+    model, precision, *others = table.columns
+    is_short = _width(replace(table, columns=[model]), 0) <= width // 3
+    names = [model, precision] if is_short else [precision]
     part = replace(table, columns=names)
-    for column in table.columns[len(names) :]:
+    for column in others:
         wider = replace(part, columns=[*part.columns, column])
-        if _width(wider) > width and len(part.columns) > len(names):
+        if _width(wider, _GAP) > width and len(part.columns) > len(names):
             yield part
             wider = replace(part, columns=[*names, column])
         part = wider
     yield part
 
 
-def _remark(row: Row, remarks: Sequence[Column]) -> str:
-    texts = (column.text(row) for column in remarks)
-    return " ".join(text for text in texts if text and text != "within")
+def _in_sections(table: Table, gap: int, width: int) -> Iterator[str]:
+    """What the rows of a dataset and platform share stands once, above them."""
+    lines = _aligned(table, gap)
+    yield from (next(lines), next(lines))
+    for section in _sections(table.rows):
+        yield from _wrapped([_heading(section)], width)
+        for before, row in zip([None, *section], section, strict=False):
+            if MODEL not in table.columns and not (before and before["model"] == row["model"]):
+                yield from _wrapped([one_line(row["model"]) + ":"], width)
+            yield next(lines)
 
 
 def _heading(section: list[Row]) -> str:
@@ -96,7 +112,7 @@ def _heading(section: list[Row]) -> str:
         f"{row['latency_source']}, {row['ram_kind']} RAM" for row in section if row["ram_kind"]
     )
     about = f": {'; '.join(facts)}" if facts else ""
-    return one_line(f"» {columns.dataset_text(first)} on {first['platform']}{about}")
+    return one_line(f"== {columns.dataset_text(first)} on {first['platform']}{about}")
 
 
 def _widths(table: Table) -> list[int]:
@@ -104,26 +120,26 @@ def _widths(table: Table) -> list[int]:
     return [max(map(cell_len, texts)) for texts in zip(*lines, strict=True)]
 
 
-def _width(table: Table) -> int:
-    return sum(_widths(table)) + len(GAP) * (len(table.columns) - 1)
+def _width(table: Table, gap: int) -> int:
+    return sum(_widths(table)) + gap * (len(table.columns) - 1)
 
 
-def _aligned(table: Table) -> Iterator[str]:
+def _aligned(table: Table, gap: int) -> Iterator[str]:
     widths = _widths(table)
     rule = ["-" * width for width in widths]
-    for line in [[one_line(column.title) for column in table.columns], rule, *table.lines()]:
+    for line in [[column.title for column in table.columns], rule, *table.lines()]:
         cells = []
         for column, text, width in zip(table.columns, line, widths, strict=True):
             padding = " " * (width - cell_len(text))
             cells.append(padding + text if column.key else text + padding)
-        yield GAP.join(cells).rstrip()
+        yield (" " * gap).join(cells).rstrip()
 
 
-def _wrapped(lines: Sequence[str], width: int | None, indent: str = "") -> Iterator[str]:
-    for line in lines:
-        if width is None:
-            yield line
-        else:
-            yield from textwrap.wrap(
-                line, width, initial_indent=indent, subsequent_indent="    ", break_on_hyphens=False
-            )
+def _wrapped(paragraphs: Sequence[str], width: int | None) -> Iterator[str]:
+    for paragraph in paragraphs:
+        if width is None or cell_len(paragraph) <= width:
+            yield paragraph
+            continue
+        lines = Text(paragraph).wrap(Console(), max(width - len(_INDENT), 10))
+        for number, line in enumerate(lines):
+            yield (_INDENT if number else "") + line.plain.rstrip()

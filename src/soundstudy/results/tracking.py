@@ -35,7 +35,6 @@ class Tracker:
         self._connection = Connection(store_address(), create=True)
         with self._writing() as writer:
             writer.discard_abandoned()
-            self._model_ids = self._usable_models(writer.experiment_id)
             self._row_runs = self._connection.complete_runs(writer.experiment_id, "row")
         return self
 
@@ -52,10 +51,7 @@ class Tracker:
         """Returns the row that is there, if another study has logged it meanwhile."""
         key = digest(outcome.key)
         with self._writing() as writer:
-            same = writer.with_key(key)
-            if same:
-                self._model_ids = self._usable_models(writer.experiment_id)
-            if row := self._whole_row(same):
+            if row := self._whole_row(writer.with_key(key)):
                 return row
             row = make_row(outcome) | {"study": self._name, "git_commit": self._commit}
             logger = RowLogger(writer, outcome, row)
@@ -126,13 +122,10 @@ class Tracker:
                 raise
             return client.get_experiment_by_name(self._name).experiment_id  # another machine's
 
-    def _usable_models(self, experiment_id: str) -> set[str]:
-        return set(self._connection.model_ids(experiment_id).values())
-
     def _whole_row(self, runs: list[Any]) -> Row | None:
         for run in runs:
             model_id = run.data.tags.get(tags.MODEL_ID)
-            has_model = model_id is None or model_id in self._model_ids
+            has_model = model_id is None or self._connection.has_model(model_id)
             if has_model and (row := self._connection.read_json(run, tags.ROW_FILE)):
                 return row
         return None

@@ -1,0 +1,28 @@
+"""Runs a study's outcomes through the tracker, as the engine does."""
+
+from pathlib import Path
+
+from soundstudy.results.address import store_address
+from soundstudy.results.connection import Connection
+from soundstudy.results.tracking import Tracker
+
+NAME = 'it\'s a "study" 100%'
+
+
+def tracker(name=NAME):
+    return Tracker(name, {"name": name}, Path("study.yaml"))
+
+
+def track(outcomes, name=NAME):
+    with tracker(name) as opened:
+        return opened.conclude([opened.finished(o.key) or opened.log(o) for o in outcomes])
+
+
+def client():
+    return Connection(store_address(), create=False).client
+
+
+def runs(kind=None, name=NAME, deleted_too=False):
+    experiment_id = client().get_experiment_by_name(name).experiment_id
+    found = client().search_runs([experiment_id], run_view_type=3 if deleted_too else 1)
+    return [run for run in found if kind in (None, run.data.tags.get("kind"))]
