@@ -1,6 +1,7 @@
 """Finds public files in the data folders, or downloads them."""
 
 import hashlib
+import re
 import shutil
 import sys
 import tarfile
@@ -12,7 +13,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from gzip import BadGzipFile
 from lzma import LZMAError
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import IO
 from urllib.parse import urlsplit
 from zipfile import BadZipFile, ZipFile
@@ -66,7 +67,8 @@ def find_or_unpack(
     if found := find(folders):
         return found
     target = download_folder() / folders[0]
-    name = folders[0] + "".join(PurePosixPath(urlsplit(url).path).suffixes[-2:])
+    suffix = re.search(r"\.(zip|tgz|tar(\.\w+)?)$", urlsplit(url).path)
+    name = folders[0] + (suffix[0] if suffix else ".archive")
     with _workspace(target) as scratch:
         if found := find(folders):
             return found

@@ -1,4 +1,9 @@
-"""Audio files to mono int16 PCM: decode as float, mix, resample, clip, round."""
+"""Audio files to mono int16 PCM: decode as float, mix, resample, clip, round.
+
+An exported Pi project carries this file, so it also runs on Python 3.9.
+"""
+
+from __future__ import annotations
 
 import os
 import threading

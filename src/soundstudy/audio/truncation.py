@@ -1,5 +1,7 @@
 """Tells a file that was cut short from a whole one. libsndfile reads either without complaint."""
 
+from __future__ import annotations
+
 import os
 import re
 from pathlib import Path

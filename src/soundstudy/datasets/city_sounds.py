@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-Signal = NDArray[np.float32]
+Signal = NDArray[np.floating]
 
 RATE_HZ = 22_050
 _SAMPLES = 2 * RATE_HZ

@@ -20,6 +20,8 @@ _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 
 def tidy(text: str) -> str:
     """One spelling for accents, which macOS stores apart from their letters."""
+    if text.isascii():
+        return text.strip()
     printable = text.encode(errors="backslashreplace").decode()  # a file's name may not be UTF-8
     return unicodedata.normalize("NFC", printable).strip()
 

@@ -137,9 +137,11 @@ def _find_header(
 def check_decimal_marks(rows: Sequence[Row], usual: str) -> None:
     """1,234 is 1234 or 1.234. It is read as the latter only if nothing speaks against that."""
     times = [(row, row.optional(column)) for row in rows for column in ("start", "end")]
-    plain = (text for _, text in times if not _GROUPED.fullmatch(text))
-    certain = {mark for text in plain for mark in re.findall("[.,]", text)[-1:]}
     doubtful = [(row, text) for row, text in times if _GROUPED.fullmatch(text)]
+    if not doubtful:
+        return
+    plain = {text for _, text in times} - {text for _, text in doubtful}
+    certain = {mark for text in plain for mark in re.findall("[.,]", text)[-1:]}
     used = certain | {text[-4] for _, text in doubtful}
     for row, text in doubtful:
         if text[-4] not in certain and (len(used) > 1 or text[-4] not in usual):
