@@ -122,7 +122,7 @@ class Model:
         if sample_rate_hz is not None:
             raise InputError(f"{audio} states its own sample rate. Leave sample_rate_hz out.")
         pcm = stream_pcm(Path(audio).expanduser(), self.sample_rate_hz)
-        return classify_stream(pcm, self.bundle, self._scores)
+        return classify_stream(pcm, self.bundle, self._scores, str(audio))
 
     def stream(self, blocks: Iterable[NDArray[Any]], sample_rate_hz: int) -> Iterator[Window]:
         """Arrays of any lengths that follow one another. Answers come as their sound arrives."""
@@ -131,18 +131,21 @@ class Model:
                 f"the sample rate is from {MIN_RATE_HZ} to {MAX_RATE_HZ} Hz, not {sample_rate_hz}."
             )
         pcm = resample_stream(array_blocks(blocks), sample_rate_hz, self.sample_rate_hz)
-        return classify_stream(pcm, self.bundle, self._scores)
+        return classify_stream(pcm, self.bundle, self._scores, "the audio array")
 
     def export(
         self,
         folder: str | PathLike[str],
         formats: Sequence[str] = ("c", "tflite"),
         overwrite: bool = False,
+        c_name: str | None = None,
+        c_platform: str | None = None,
     ) -> list[Path]:
-        """`formats` are among `c`, `tflite` and `bundle`. Returns a subfolder for each."""
+        """Returns a subfolder for each format. `c_name` starts every C file and symbol."""
         listed = formats.lower().split(",") if isinstance(formats, str) else formats
         names = [name.strip() for name in listed]
-        return export_bundle(self.bundle, self.origin, names, Path(folder).expanduser(), overwrite)
+        target = Path(folder).expanduser()
+        return export_bundle(self.bundle, self.origin, names, target, overwrite, c_name, c_platform)
 
     def close(self) -> None:
         if self.runner:
@@ -180,16 +183,16 @@ def load_model(
 
 def _find_bundle(run_or_bundle: str | PathLike[str]) -> tuple[Bundle, str]:
     path = Path(run_or_bundle).expanduser()
-    for folder in (path, path / "bundle", *([path.parent] if path.name == "bundle.json" else [])):
+    for folder in (path, path / "tflite", *([path.parent] if path.name == "bundle.json" else [])):
         if (folder / "bundle.json").is_file():
             return load_bundle(folder), f"the bundle in {folder}"
-    if re.fullmatch(r"[0-9a-f]{4,32}", str(run_or_bundle)):
+    if re.fullmatch(r"[0-9a-f]{32}", str(run_or_bundle)):
         from soundstudy.results.store import fetch_bundle
 
         return fetch_bundle(str(run_or_bundle))
     raise InputError(
-        f"{run_or_bundle} is neither a run's id nor a folder with a bundle.json. "
-        "`study report NAME --format csv` gives each row's run_id."
+        f"{run_or_bundle} is neither a run's id, which has 32 digits, nor a folder with a "
+        "bundle.json. `study report NAME` gives each row's run_id."
     )
 
 

@@ -38,7 +38,7 @@ _FORMAT_OF_SUFFIX: dict[str, Format] = {
     ".ndjson": "jsonl",
     ".txt": "audacity",
 }
-_UNITS_S = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
 
 def classify(
@@ -119,13 +119,11 @@ def classify(
         try:
             with monitor.display.shown():
                 # Audio that cannot be read must leave an earlier output as it is.
-                first = list(itertools.islice(windows, 1))
-                if not first:
-                    raise InputError(f"{audio}: holds no sound.")
+                first = next(windows)
                 with _opened(output) as stream:
                     writer = Writer(stream, form, monitor.describer)
                     title = f"{name}, classified by {model.bundle.model}"
-                    monitor.follow(itertools.chain(first, windows), writer, title)
+                    monitor.follow(itertools.chain([first], windows), writer, title)
         except KeyboardInterrupt:
             # That is how a live source ends; a file's output is incomplete.
             if audio not in (STDIN, MICROPHONE):
@@ -209,6 +207,8 @@ def _opened(output: Path | None) -> AbstractContextManager[TextIO]:
 
 def _seconds(option: str, text: str) -> float:
     found = re.fullmatch(r"(\d{0,9}\.?\d{1,9}) *([a-z]*)", text.strip().lower())
+    if found and float(found[1]) == 0:
+        return 0.0
     if not found or found[2] not in _UNITS_S:
         raise InputError(f"{option}: '{text}' is not a length of time such as 30s, 15m or 1h.")
     return float(found[1]) * _UNITS_S[found[2]]

@@ -21,8 +21,14 @@ def export(
         Path, typer.Option("--output", "-o", metavar="DIR", help="Gets a subfolder per format.")
     ] = Path("export"),
     formats: Annotated[
-        str, typer.Option("--format", help="Any of c, tflite and bundle, with commas between.")
+        str, typer.Option("--format", help="c, tflite, or both with a comma between.")
     ] = "c,tflite",
+    name: Annotated[
+        str | None, typer.Option(help="Starts every C file and symbol.", show_default="the model's")
+    ] = None,
+    platform: Annotated[
+        str | None, typer.Option(help="The chip that the C must fit.", show_default="stm32l476")
+    ] = None,
     confidence: Confidence = None,
     level: Level = None,
     no_thresholds: NoThresholds = False,
@@ -33,5 +39,5 @@ def export(
 
     model = with_thresholds(load_model(run_or_bundle), confidence, level, no_thresholds)
     introduce(model)
-    for folder in model.export(output, formats, overwrite=force):
+    for folder in model.export(output, formats, force, name, platform):
         print(folder)

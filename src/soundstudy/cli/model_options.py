@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from soundstudy.monitoring.names import one_line
+from soundstudy.monitoring.names import escaped
 
 if TYPE_CHECKING:
     from soundstudy.api.model import Model
@@ -31,7 +31,7 @@ NoThresholds = Annotated[
 
 
 def say(message: str) -> None:
-    print(one_line(message), file=sys.stderr, flush=True)
+    print(escaped(message), file=sys.stderr, flush=True)
 
 
 def with_thresholds(

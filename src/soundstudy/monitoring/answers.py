@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from soundstudy.agent.decisions import QUIET, UNKNOWN, decide, is_quiet, level_dbfs
 from soundstudy.agent.windows import stream_windows
+from soundstudy.errors import InputError
 from soundstudy.records.bundle import Bundle, Thresholds
 
 Pcm = NDArray[np.int16]
@@ -72,7 +73,9 @@ def answer_windows(
         yield Window(*span_s, answer, label_of(answer, class_names), float(level), row)
 
 
-def classify_stream(blocks: Iterable[Pcm], bundle: Bundle, score: Scorer) -> Iterator[Window]:
+def classify_stream(
+    blocks: Iterable[Pcm], bundle: Bundle, score: Scorer, place: str
+) -> Iterator[Window]:
     """`blocks` is mono PCM at the bundle's sample rate. Nothing is kept of answered windows."""
     settings = bundle.frontend.settings
     received = answered = 0
@@ -99,3 +102,5 @@ def classify_stream(blocks: Iterable[Pcm], bundle: Bundle, score: Scorer) -> Ite
             scores, levels_dbfs, spans_s, bundle.class_names, bundle.thresholds
         )
         answered += len(batch)
+    if not answered:
+        raise InputError(f"{place}: holds no sound.")

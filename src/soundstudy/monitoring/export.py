@@ -4,56 +4,72 @@ import filecmp
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-from soundstudy.errors import InputError
+from soundstudy.errors import InputError, UnsupportedError
 from soundstudy.records.bundle import Bundle
 from soundstudy.spec.validation import unknown
 
 FORMAT_VERSION = 1
+FORMATS = ("c", "tflite")
 _NAMED_FILES = 5
 
 
-def _c(bundle: Bundle, folder: Path) -> None:
-    from soundstudy.platforms.mcu.export import export_c
-
-    export_c(bundle, folder)
-
-
-def _tflite(bundle: Bundle, folder: Path) -> None:
-    from soundstudy.platforms.linux.export import export_tflite
-
-    export_tflite(bundle, folder)
-
-
-EXPORTERS: dict[str, Callable[[Bundle, Path], None]] = {
-    "c": _c,
-    "tflite": _tflite,
-    "bundle": Bundle.save,
-}
-
-
 def export_bundle(
-    bundle: Bundle, origin: str, formats: Iterable[str], folder: Path, overwrite: bool
+    bundle: Bundle,
+    origin: str,
+    formats: Iterable[str],
+    folder: Path,
+    overwrite: bool = False,
+    c_name: str | None = None,
+    c_platform: str | None = None,
 ) -> list[Path]:
     """Each format goes to a subfolder of its name. If one cannot be made, nothing is written."""
     formats = list(dict.fromkeys(formats))
     for name in formats:
-        if name not in EXPORTERS:
-            raise InputError(unknown("export format", name, EXPORTERS))
+        if name not in FORMATS:
+            raise InputError(unknown("export format", name, FORMATS))
+    if "c" not in formats and (c_name or c_platform):
+        raise InputError("a name and a platform apply to the `c` format only.")
     with tempfile.TemporaryDirectory() as scratch:
         staged = Path(scratch)
         for name in formats:
             (staged / name).mkdir()
-            EXPORTERS[name](bundle, staged / name)
+            if name == "c":
+                _export_c(bundle, staged / name, c_name, c_platform)
+            else:
+                _export_tflite(bundle, staged / name)
             (staged / name / "origin.json").write_text(_provenance(bundle, origin), "utf-8")
         try:
             _install(staged, folder, overwrite)
         except OSError as error:
             raise InputError(f"{error.filename or folder}: {error.strerror}.") from error
     return [folder / name for name in formats]
+
+
+def _export_c(bundle: Bundle, folder: Path, name: str | None, platform: str | None) -> None:
+    from soundstudy.platforms.mcu.export import export_c
+    from soundstudy.platforms.mcu.settings import CortexM4Platform
+    from soundstudy.spec.catalogue import Catalogue
+
+    chip = None if platform is None else Catalogue().platform(platform)
+    if chip is not None and not isinstance(chip, CortexM4Platform):
+        raise InputError(f"'{platform}' takes no C. For a Linux machine use --format tflite.")
+    try:
+        export_c(bundle, folder, name, chip)
+    except UnsupportedError as error:
+        raise UnsupportedError(
+            f"{bundle.model} cannot be exported as C: {str(error).rstrip('.')}. Nothing was "
+            "written; --format tflite exports it for a Linux machine."
+        ) from error
+
+
+def _export_tflite(bundle: Bundle, folder: Path) -> None:
+    from soundstudy.platforms.linux.export import export_tflite
+
+    export_tflite(bundle, folder)
 
 
 def _provenance(bundle: Bundle, origin: str) -> str:

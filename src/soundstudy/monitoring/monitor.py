@@ -11,7 +11,7 @@ from soundstudy.monitoring.answers import Summariser, Window
 from soundstudy.monitoring.display import Display
 from soundstudy.monitoring.events import DEFAULT_GAP_S, EventMerger
 from soundstudy.monitoring.intervals import DEFAULT_INTERVAL_S, IntervalCounter
-from soundstudy.monitoring.names import one_line
+from soundstudy.monitoring.names import escaped
 from soundstudy.monitoring.timeline import Timeline
 from soundstudy.monitoring.writers import Describer, Per, Record, Writer
 from soundstudy.records.bundle import Bundle
@@ -39,7 +39,7 @@ class Monitor:
     def __init__(self, bundle: Bundle, reporting: Reporting) -> None:
         names, hop_s = bundle.class_names, bundle.hop_ms / 1000
         for alert in sorted(reporting.alerts - set(names)):
-            raise InputError(f"--alert: {one_line(unknown('class', alert, names))}")
+            raise InputError(f"--alert: {escaped(unknown('class', alert, names))}")
         interval_s = DEFAULT_INTERVAL_S if reporting.interval_s is None else reporting.interval_s
         if interval_s < hop_s:
             raise InputError(f"--interval must be at least this model's hop of {hop_s:.3f} s.")
@@ -77,6 +77,6 @@ class Monitor:
     def _alert(self, window: Window) -> None:
         """At an event's first window: its record may be minutes away."""
         if self.describer.is_alert(window) and self._alerting.begins_event(window):
-            when, name = self.describer.when(window), one_line(window.label or "")
+            when, name = self.describer.when(window), escaped(window.label or "")
             print(f"ALERT {when}  {name}  {window.score:.2f}", file=sys.stderr, flush=True)
         self._alerting.add(window)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 _ESCAPED_CATEGORIES = {"Cc", "Zl", "Zp", "Cs"}
 
 
-def one_line(text: str) -> str:
+def escaped(text: str) -> str:
     return "".join(
         ascii(letter)[1:-1] if unicodedata.category(letter) in _ESCAPED_CATEGORIES else letter
         for letter in text
@@ -16,7 +16,7 @@ def one_line(text: str) -> str:
 
 def answer_names(class_names: Sequence[str]) -> list[str]:
     """Indexed by an answer: the classes, then QUIET and UNKNOWN, named unlike any class."""
-    names = [one_line(name) for name in class_names]
+    names = [escaped(name) for name in class_names]
     for name in ("(quiet)", "(unknown)"):
         while name in names:
             name = f"({name})"

@@ -45,7 +45,6 @@ def raw_blocks(stream: BufferedIOBase, encoding: Encoding, channels: int) -> Ite
 def array_blocks(arrays: Iterable[ArrayLike]) -> Iterator[Mono]:
     """Each is (samples,) or (samples, channels), of int16 or of floats from -1 to 1."""
     remedy = "Give int16, or floats from -1 to 1."
-    received = 0
     for samples in map(np.asarray, arrays):
         if samples.dtype != np.int16 and samples.dtype.kind != "f":
             raise InputError(f"the audio array: the scale of {samples.dtype} is unclear. {remedy}")
@@ -56,11 +55,8 @@ def array_blocks(arrays: Iterable[ArrayLike]) -> Iterator[Mono]:
                 f"the audio array has shape {samples.shape}. Give (samples,) or "
                 "(samples, channels); librosa's (channels, samples) needs `.T`."
             )
-        received += len(samples)
         for start in range(0, len(samples), BLOCK_FRAMES):
             yield _mono(samples[start : start + BLOCK_FRAMES], "the audio array", remedy)
-    if not received:
-        raise InputError("the audio array is empty.")
 
 
 def _mono(samples: NDArray[np.generic], place: str, remedy: str) -> Mono:

@@ -5,10 +5,11 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from soundstudy.monitoring.answers import Window
 from soundstudy.monitoring.intervals import EXTRA_ANSWERS, dominant, interval_index
-from soundstudy.monitoring.names import answer_names, one_line
+from soundstudy.monitoring.names import answer_names, escaped
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 MAX_COLUMNS = 400
@@ -20,12 +21,17 @@ class Timeline:
     """A column for each interval. Neighbours are joined whenever there are too many to see."""
 
     def __init__(self, class_names: Sequence[str], column_s: float, offset_s: float = 0) -> None:
-        self.class_names = class_names
+        self._class_names = class_names
         self.column_s = column_s
         self._offset_s = offset_s
         self._tallies = np.zeros((MAX_COLUMNS, len(class_names) + EXTRA_ANSWERS), np.int64)
         self._columns = 0
         self._end_s = 0.0
+
+    @property
+    def tallies(self) -> NDArray[np.int64]:
+        """How many windows of each column gave each answer."""
+        return self._tallies[: self._columns]
 
     def add(self, window: Window) -> None:
         while (column := interval_index(window, self.column_s, self._offset_s)) >= MAX_COLUMNS:
@@ -45,7 +51,7 @@ class Timeline:
         from matplotlib import dates
         from matplotlib.figure import Figure
 
-        tallies = self._tallies[: self._columns]
+        tallies = self.tallies
         edges_s = np.arange(self._columns + 1) * self.column_s - self._offset_s
         edges_s = edges_s.clip(0, self._end_s)
         lanes = tallies.shape[1]
@@ -70,15 +76,15 @@ class Timeline:
         winners = [dominant(tally) % lanes for tally in tallies]
         axes.hlines(winners, edges[:-1], edges[1:], color="darkorange", linewidth=3)
         axes.hlines(np.arange(1, lanes) - 0.5, edges[0], edges[-1], color="white", linewidth=1)
-        names = [_shortened(name) for name in answer_names(self.class_names)]
+        names = [_shortened(name) for name in answer_names(self._class_names)]
         axes.set_yticks(range(lanes), names, parse_math=False)
-        for name, tick in zip(self.class_names, axes.get_yticklabels(), strict=False):
+        for name, tick in zip(self._class_names, axes.get_yticklabels(), strict=False):
             if name in alerts:
                 tick.set(color="firebrick", fontweight="bold")
         axes.set(xlim=(edges[0], edges[-1]), ylim=(lanes - 0.5, -0.5))
         unit = _unit_for(self.column_s / 2)
         legend = f"Orange: the dominant source of each {self.column_s / _UNITS_S[unit]:.3g} {unit}"
-        axes.set_title(f"{one_line(title)}\n{legend}", loc="left", fontsize=10, parse_math=False)
+        axes.set_title(f"{escaped(title)}\n{legend}", loc="left", fontsize=10, parse_math=False)
         figure.savefig(path, dpi=150)
 
 

@@ -55,7 +55,7 @@ class Describer:
         columns = {}
         for key, value in self.fields(record).items():
             if key in _COLUMN_PREFIXES:
-                columns |= {f"{_COLUMN_PREFIXES[key]}:{name}": value[name] for name in value}
+                columns |= {f"{_COLUMN_PREFIXES[key]} {name}": value[name] for name in value}
             else:
                 columns[key] = value
         return columns
