@@ -41,9 +41,11 @@ def activate(packages: Path) -> None:
 
 def install(packages: Path, pip_wheel: bytes, pulse: Callable[[], None]) -> None:
     """`packages` appears only when it is complete. `pip_wheel` serves a Python without pip."""
-    scratch = packages.with_name(f"{packages.name}.unfinished")
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
+    # A folder of its own, since the pip of an agent that was killed may still be writing.
+    prefix = f"{packages.name}.unfinished-"
+    for abandoned in packages.parent.glob(f"{prefix}*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=packages.parent))
     pip = ["-m", "pip"]
     if pip_wheel:
         (scratch / "pip.whl").write_bytes(pip_wheel)

@@ -58,7 +58,7 @@ class StageInterpreter:
     ) -> None:
         module = module or runtime()
         try:
-            with _without_runtime_log():
+            with without_runtime_log():
                 self._interpreter = module.Interpreter(
                     model_content=tflite,
                     num_threads=threads,
@@ -132,7 +132,7 @@ class _Tensor:
 
 
 @contextmanager
-def _without_runtime_log() -> Iterator[None]:
+def without_runtime_log() -> Iterator[None]:
     """The runtime announces XNNPACK on standard error, and has no setting to stop it."""
     with _stderr_lock, Path(os.devnull).open("wb") as sink:
         kept = os.dup(_STDERR)

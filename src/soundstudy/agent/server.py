@@ -31,7 +31,7 @@ class Server:
 
     def __init__(self, requests: Reader, replies: Writer, folder: Path | None) -> None:
         self._requests, self._replies, self._folder = requests, replies, folder
-        self._store = folder and Store(folder / "store")
+        self._store = Store(folder / "store") if folder else None
         self._locks = DeviceLocks(self._pulse)
         self._jobs: Jobs | None = None
         self._next_pulse = 0.0

@@ -1,12 +1,13 @@
 """`study device check`."""
 
 from contextlib import closing
+from functools import reduce
 from typing import Annotated
 
 import typer
 
-from soundstudy.errors import InputError
 from soundstudy.spec.catalogue import Catalogue
+from soundstudy.spec.overrides import apply_override
 
 
 def check(
@@ -20,12 +21,7 @@ def check(
     ] = None,
 ) -> None:
     """Reach a device step by step, and say how to mend the step that fails."""
-    entry = {"use": name}
-    for setting in settings or []:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set {setting}: write KEY=VALUE.")
-        entry[key.strip()] = value
+    entry = reduce(apply_override, settings or [], {"use": name})
     if host is not None:
         entry["host"] = host
     passed = True

@@ -141,7 +141,8 @@ class Session:
                 self.hang_up()
                 self._refuse_if_closed()
                 if self.route.was_dropped(error):
-                    self._wait_to_reconnect(f"the connection was lost. {error.log}".strip(), True)
+                    cause = f"the connection was lost ({error.log or error})."
+                    self._wait_to_reconnect(f"{cause} Run again to fill in its cells.", True)
                 elif (restarts := restarts + 1) > RESTARTS:
                     last_words = f" Its last words: {error.log}" if error.log else ""
                     raise AgentError(
