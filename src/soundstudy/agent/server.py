@@ -87,7 +87,9 @@ class Server:
             try:
                 from soundstudy.agent.jobs import Jobs
             except ImportError as error:
-                raise UnavailableError(f"NumPy cannot be imported: {error}") from error
+                raise UnavailableError(
+                    f"NumPy 1.21 or later cannot be imported: {error}"
+                ) from error
             self._jobs = Jobs(self._locks, self._pulse, request.header["delegate"])
         return Frame(self._jobs.versions())
 

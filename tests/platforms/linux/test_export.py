@@ -1,0 +1,62 @@
+import os
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soundfile
+
+from soundstudy.agent.windows import cut_windows
+from soundstudy.audio.decode import read_pcm
+from soundstudy.platforms.linux.export import export_tflite
+from soundstudy.records.bundle import Thresholds, load_bundle
+from tests.agent import tiny
+
+BUNDLE = replace(tiny.tiny_bundle(), thresholds=Thresholds(confidence=0.7, level_dbfs=-50.0))
+
+
+@pytest.fixture
+def classify(tmp_path, installed, python39):
+    """Runs the exported script where soundstudy is not installed."""
+    export_tflite(BUNDLE, tmp_path / "export")
+
+    def run(sound, packages=installed / "python39/audio"):
+        command = [python39, tmp_path / "export/classify.py", sound]
+        environment = os.environ | {"PYTHONPATH": str(packages)}
+        return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+    return run
+
+
+def test_the_exported_folder_is_a_bundle(tmp_path):
+    export_tflite(BUNDLE, tmp_path)
+    assert load_bundle(tmp_path).digest == BUNDLE.digest
+
+
+def test_the_script_answers_as_the_study_does_on_python_3_9(classify, tmp_path):
+    sound = np.random.default_rng(0).uniform(-0.5, 0.5, (3 * 44_100, 2))
+    sound[:22_050] = 0
+    soundfile.write(tmp_path / "street.wav", sound, 44_100, "PCM_24", format="WAVEX")
+    windows = cut_windows(read_pcm(tmp_path / "street.wav", 8000), 1024, 512)
+    scores, names = tiny.expected_scores(windows), ['"dog"', '"unknown"', '"rain"']
+    expected = [
+        "quiet" if window.std() < 104 else "unknown" if max(row) < 0.7 else names[row.argmax()]
+        for window, row in zip(windows, scores, strict=True)
+    ]
+    assert set(expected) == {"quiet", "unknown", *names}
+
+    result = classify(tmp_path / "street.wav")
+    assert (result.returncode, result.stderr) == (0, "")
+    *lines, overall = (line.split("\t") for line in result.stdout.splitlines())
+    assert [line[2] for line in lines] == expected
+    assert lines[1][:2] == ["0.064", "0.192"]
+    assert overall[:3] == ["all", "", names[scores.mean(0).argmax()]]
+
+
+def test_a_missing_file_or_package_gets_a_message(classify, tmp_path):
+    missing_file = classify(tmp_path / "absent.wav")
+    assert (missing_file.returncode, missing_file.stderr) == (
+        2,
+        f"{tmp_path}/absent.wav: is missing.\n",
+    )
+    assert classify("absent.wav", packages="").stderr.endswith("requirements.txt` first.\n")

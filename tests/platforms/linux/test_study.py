@@ -1,0 +1,25 @@
+"""A whole study with an SSH host, through the real command."""
+
+import sys
+
+import pytest
+
+
+def test_a_dead_device_costs_its_own_cells_and_the_next_run_fills_in_just_those(host, project):
+    remote = {"use": "linux", "host": "device", "python": sys.executable, "threads": 2}
+    project.write_study(platforms=["laptop", remote, "rpi4-coral"])
+    authorised, host.authorised = host.authorised, host.authorised.with_name("stranger.pub")
+    project.run()
+    laptop, linux, coral = project.rows()
+    assert [row["status"] for row in (laptop, linux, coral)] == ["ok", "unavailable", "unsupported"]
+    assert "ssh-copy-id" in linux["reason"]
+    assert (linux["accuracy"], linux["latency_ms"]) == (None, None)
+    work_done = project.diary()
+
+    host.authorised = authorised
+    project.run()
+    same_laptop, linux, _ = project.rows()
+    assert project.diary() == work_done
+    assert same_laptop["latency_ms"] == laptop["latency_ms"]
+    assert (linux["status"], linux["latency_source"], linux["threads"]) == ("ok", "measured", 2)
+    assert linux["accuracy"] == pytest.approx(laptop["accuracy"])
