@@ -5,6 +5,7 @@ angles, so it needs no trigonometry.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import soxr
@@ -52,7 +53,7 @@ class _Vocoder:
         magnitude += self._magnitude[before]
         spectrum = self._turns[np.concatenate([[0], before[:-1] + 1])]
         # Row by row this uses SIMD, which `cumprod` does not.
-        for previous, row in zip(spectrum, spectrum[1:], strict=False):
+        for previous, row in pairwise(spectrum):
             row *= previous
         spectrum *= magnitude
         frames = fft.irfft(spectrum, overwrite_x=True)

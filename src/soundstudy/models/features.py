@@ -28,7 +28,7 @@ def per_frame(settings: FrontendSettings) -> FrontendSettings:
 
 def silent_value(settings: FrontendSettings) -> float:
     """What every band holds in digital silence."""
-    offset = settings.log_offset
+    offset = np.float32(settings.log_offset)
     return float(10 * np.log10(offset) if settings.log == "db" else np.log(offset))
 
 

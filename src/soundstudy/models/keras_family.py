@@ -66,7 +66,7 @@ class KerasFamily(Family):
         code = ["soundstudy.models.bundling", f"{_NETWORKS}.conversion"]
         qat_share = None
         if precision == "int8-qat":
-            code += [f"{_NETWORKS}.qat", f"{_NETWORKS}.simulation"]
+            code += [f"{_NETWORKS}.qat", f"{_NETWORKS}.simulation", "soundstudy.models.constants"]
             qat_share = self.training.qat_share
         return digest(self.training_identity(), precision, qat_share, code_digest(*code))
 

@@ -12,3 +12,6 @@ def configure(threads: int = 1, gpu_sharers: int = 1) -> None:
     if gpu_sharers > 1:
         # Otherwise the first job takes all of the GPU's memory.
         os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    # Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Until then it
+    # maps each array afresh, and page faults take a tenth of the time.
+    bytes(30 << 20)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from soundstudy.compiler.graph import Graph
 
 _NOTE = "Trained elsewhere: its accuracy is too high if it was trained on any of these clips."
+_CODE = ("soundstudy.models.bundling", "soundstudy.models.class_order", *FRONTEND_CODE)
 
 
 class UserTflite(Family):
@@ -70,7 +71,7 @@ class UserTflite(Family):
 
     def conversion_identity(self, precision: str) -> str:
         settings = self.model_dump(mode="json", include={"frontend", "class_names"})
-        code = code_digest(__name__, "soundstudy.models.bundling", *FRONTEND_CODE)
+        code = code_digest(__name__, *_CODE)
         return digest(self.training_identity(), settings, self.hop_samples, precision, code)
 
     def train(self, data: TrainingData, seed: int, folder: Path, advance: Advance) -> History:
@@ -84,17 +85,37 @@ class UserTflite(Family):
         precision: str,
         advance: Advance,
     ) -> Bundle:
-        return self.untrained(len(self.class_names), precision)
+        from soundstudy.models.class_order import reordered
+
+        if set(data.class_names) != set(self.class_names):
+            raise InputError(
+                f"{self.path}: its `class_names` are {', '.join(self.class_names)}, but the "
+                f"dataset has {', '.join(data.class_names)}. Correct them, or rename the "
+                "dataset's with `classes:`."
+            )
+        tflite = read_model_file(self.path)
+        order = [self.class_names.index(name) for name in data.class_names]
+        if order != sorted(order):
+            try:
+                tflite = reordered(tflite, order)
+            except InputError as error:
+                raise InputError(
+                    f"{self.path}: {error} Convert it again with its classes in the dataset's "
+                    f"order: {', '.join(data.class_names)}."
+                ) from error
+        return self._bundle(tflite, data.class_names)
 
     def untrained(self, class_count: int, precision: str) -> Bundle:
         """The file as it is, with its own weights, classes and precision."""
-        tflite = read_model_file(self.path)
-        self._check_gives_probabilities(tflite)
-        stages = (Stage("model", tflite),)
-        return make_bundle(self, self.precisions()[0], stages, self.class_names, (_NOTE,))
+        return self._bundle(read_model_file(self.path), self.class_names)
 
     def rough_seconds(self, clip_count: int, audio_s: float) -> float:
         return 0.0
+
+    def _bundle(self, tflite: bytes, class_names: tuple[str, ...]) -> Bundle:
+        self._check_gives_probabilities(tflite)
+        stages = (Stage("model", tflite),)
+        return make_bundle(self, self.precisions()[0], stages, class_names, (_NOTE,))
 
     def _graph(self) -> "Graph":
         from soundstudy.compiler.graph import read_graph

@@ -23,12 +23,12 @@ class Yamnet(KerasFamily):
     l2: float = Field(0.0, ge=0)  # on the hidden layers' kernels
     backbone: Handle | UserPath | None = Field(None, union_mode="left_to_right")
 
-    @field_validator("frontend", mode="plain")
+    @field_validator("frontend")
     @classmethod
-    def _frontend_is_fixed(cls, given: Any) -> FrontendSettings:
-        if given not in (FRONTEND, vars(FRONTEND)):
+    def _frontend_is_fixed(cls, given: FrontendSettings) -> FrontendSettings:
+        if given != FRONTEND:
             raise ValueError("YAMNet's weights fix its front end. Leave `frontend` out.")
-        return FRONTEND
+        return given
 
     def prepare(self) -> None:
         self._backbone.path()

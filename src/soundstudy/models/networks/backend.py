@@ -2,7 +2,7 @@
 
 import os
 
-from soundstudy.agent.interpreter import _without_runtime_log as without_runtime_log
+from soundstudy.agent.interpreter import without_runtime_log
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["KERAS_BACKEND"] = "tensorflow"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from soundstudy.agent.interpreter import _without_runtime_log as without_runtime_log
+from soundstudy.agent.interpreter import without_runtime_log
 from soundstudy.errors import UnsupportedError
 from soundstudy.models.networks.backend import tf
 

@@ -1,4 +1,4 @@
-"""Cuts the backbone out of a YAMNet SavedModel, which takes a waveform and has its own front end."""
+"""Cuts the backbone out of a YAMNet SavedModel, which has a front end of its own."""
 
 import tempfile
 from pathlib import Path
@@ -62,6 +62,9 @@ def _from_patch(whole: Any) -> Any:
 
     def backbone(patch: Any) -> Any:
         graph = whole.graph.as_graph_def()
+        for node in graph.node:
+            # Control edges, marked by ^, would keep the front end attached.
+            node.input[:] = [name for name in node.input if not name.startswith("^")]
         return tf.graph_util.import_graph_def(graph, {names[0]: patch}, [names[1]])[0]
 
     wrapped = tf.compat.v1.wrap_function(backbone, [tf.TensorSpec((1, *FRONTEND.shape, 1))])

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from soundstudy.compiler.graph import Operator, Tensor, read_graph
 from soundstudy.errors import UnsupportedError
+from soundstudy.models.constants import ConstantsEditor
 from soundstudy.models.networks.backend import tf
 
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
@@ -47,12 +48,10 @@ class SimulatedGraph:
 
     def tflite(self) -> bytes:
         """The same file, with the weights as they are now."""
-        content = bytearray(self._tflite)
-        model = schema.Model.GetRootAs(content)
+        editor = ConstantsEditor(self._tflite)
         for tensor in self._learnt:
-            buffer = model.Buffers(model.Subgraphs(0).Tensors(tensor.index).Buffer())
-            buffer.DataAsNumpy().view(tensor.dtype)[:] = np.rint(self._integers(tensor)).ravel()
-        return bytes(content)
+            editor.values(tensor)[:] = np.rint(self._integers(tensor))
+        return editor.tflite()
 
     def _learn(self, operator: Operator) -> None:
         for tensor in operator.inputs[1:3]:

@@ -1,0 +1,3 @@
+from soundstudy.models.runtime import configure
+
+configure(threads=1)

@@ -1,0 +1,88 @@
+import pytest
+
+from soundstudy.errors import InputError
+from soundstudy.models.family import PRECISIONS
+from tests.models.sounds import SHORT, accuracy, ignore, model, training_data
+
+LOGITS = """
+import keras
+from my_sizes import FILTERS
+
+def build(input_shape, class_count, kernel=3):
+    return keras.Sequential([
+        keras.Input(input_shape),
+        keras.layers.Conv2D(FILTERS, kernel, strides=4),
+        keras.layers.BatchNormalization(),
+        keras.layers.Activation("relu"),
+        keras.layers.Flatten(),
+        keras.layers.Dense(class_count),
+    ])
+"""
+SUBCLASSED = """
+import keras
+
+class Net(keras.Model):
+    def __init__(self, class_count):
+        super().__init__()
+        self.steps = [
+            keras.layers.AveragePooling2D(4),
+            keras.layers.Flatten(),
+            keras.layers.Dense(class_count, "softmax"),
+        ]
+
+    def call(self, x):
+        for step in self.steps:
+            x = step(x)
+        return x
+
+def build(input_shape, class_count):
+    return Net(class_count)
+"""
+
+
+def own_model(folder, source, filters=4, **changes):
+    folder.mkdir(exist_ok=True)
+    (folder / "mine.py").write_text(source)
+    (folder / "my_sizes.py").write_text(f"FILTERS = {filters}\n")
+    family = model(
+        "keras", file=folder / "mine.py", training=SHORT | {"learning_rate": 0.02}, **changes
+    )
+    family.prepare()
+    return family
+
+
+@pytest.mark.parametrize("source", [LOGITS, SUBCLASSED], ids=["logits", "subclassed"])
+def test_a_users_function_trains_and_converts_to_every_precision(source, tmp_path):
+    family = own_model(tmp_path, source)
+    data = training_data(family)
+    family.train(data, 0, tmp_path, ignore)
+    for precision in PRECISIONS:
+        assert accuracy(family.convert(data, 0, tmp_path, precision, ignore)) == 1
+
+
+def test_a_changed_import_or_argument_is_noticed_and_a_move_or_comment_is_not(tmp_path):
+    usual = own_model(tmp_path, LOGITS)
+    identity, params = usual.training_identity(), usual.network(3).count_params()
+    assert own_model(tmp_path / "moved", LOGITS + "# why").training_identity() == identity
+    assert own_model(tmp_path, LOGITS, arguments={"kernel": 5}).training_identity() != identity
+    wider = own_model(tmp_path, LOGITS, filters=5)
+    assert wider.training_identity() != identity
+    assert wider.network(3).count_params() > params
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("def build", "def biuld", "unknown function 'build'.*biuld"),
+        ("import keras", "import keras(", r"mine\.py:2: "),
+        ("import keras", "import kerass", r"mine\.py:2: ModuleNotFoundError"),
+        ("strides=4", "strides=1 // 0", r"mine\.py:8: ZeroDivisionError"),
+        ("return keras.Sequential", "keras.Sequential", "returned NoneType"),
+        ("Dense(class_count)", "Dense(10)", "there are 3 classes"),
+        ("Dense(class_count)", "Dense(class_count, 'sigmoid')", "neither probabilities nor logits"),
+        ("Input(input_shape)", "Input((8, 8, 1))", r"fails on inputs of \(60, 31, 1\)"),
+    ],
+)
+def test_a_fault_in_the_users_file_is_explained(old, new, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        own_model(tmp_path, LOGITS.replace(old, new)).network(3)

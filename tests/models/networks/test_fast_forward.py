@@ -1,0 +1,87 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from soundstudy.models.networks.backend import keras, start_afresh, tf
+from soundstudy.models.networks.depthwise import depthwise
+from soundstudy.models.networks.fast_forward import FastForward
+from soundstudy.models.networks.fit import traced
+from soundstudy.models.networks.optimizer import Optimizer
+from soundstudy.models.recipe import Recipe
+from tests.models.sounds import model
+
+layers = keras.layers
+
+
+def branching():
+    x = first = keras.Input((9, 8, 1))
+    x = layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(5, 3, use_bias=False)(x)))
+    inner = keras.Sequential([layers.Conv2D(5, 3, padding="same", activation="tanh")])
+    x = layers.Concatenate()([x, x + inner(x), layers.DepthwiseConv2D(3, padding="same")(x)])
+    x = layers.GlobalAveragePooling2D()(layers.Conv2D(7, 2, activation="relu")(x))
+    x = layers.BatchNormalization()(layers.Dense(6, use_bias=False)(x))
+    return keras.Model(first, layers.Dense(3, "softmax")(x))
+
+
+def network_of(name):
+    start_afresh(0)
+    return branching() if name == "branching" else model(name, dropout=0).network(3)
+
+
+def scores_and_gradient(forward, network, inputs):
+    with tf.GradientTape() as tape:
+        scores = forward(inputs, training=True)
+        loss = -tf.math.log(scores[::2, 0]) - tf.math.log(scores[1::2, 1])
+    gradients = tape.gradient(loss, [variable.value for variable in network.trainable_variables])
+    return scores, tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], 0)
+
+
+@pytest.mark.parametrize("name", ["baseline-ds", "stride-effnet", "stride-ds-12", "branching"])
+def test_scores_and_gradients_equal_kerass_own(name):
+    network = network_of(name)
+    inputs = np.random.default_rng(0).standard_normal((8, *network.input_shape[1:]), np.float32)
+    expected, gradient = scores_and_gradient(network, network, inputs)
+    fast = FastForward(network, False, tf.Variable(0.0))
+    found, fast_gradient = traced(lambda x: scores_and_gradient(fast, network, x))(inputs)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert np.linalg.norm(fast_gradient - gradient) < 1e-2 * np.linalg.norm(gradient)
+    np.testing.assert_allclose(fast(inputs, False), network(inputs), atol=1e-4)
+
+
+def test_mixed_precision_stays_close_and_one_step_sets_the_statistics():
+    network = network_of("stride-ds-12")
+    inputs = np.random.default_rng(0).normal(1, 3, (32, 60, 31, 1)).astype(np.float32)
+    fast = FastForward(network, True, tf.Variable(0.0))
+    in_training = traced(lambda x: fast(x, True))(inputs)
+    np.testing.assert_allclose(network(inputs), in_training, atol=0.03)
+
+
+def test_depthwise_gradients_equal_tensorflows_own():
+    rng = np.random.default_rng(0)
+    cases = itertools.product([(5, 5), (1, 5), (3, 3)], (1, 2), ("SAME", "VALID"), (8, 9))
+    for size, stride, padding, width in cases:
+        x = tf.constant(rng.standard_normal((2, 7, width, 3), np.float32))
+        kernel = tf.constant(rng.standard_normal((*size, 3, 1), np.float32))
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch([x, kernel])
+            ours = depthwise(x, kernel, stride, padding) ** 2
+            theirs = tf.nn.depthwise_conv2d(x, kernel, (1, stride, stride, 1), padding) ** 2
+        for source in (x, kernel):
+            found, expected = tape.gradient(ours, source), tape.gradient(theirs, source)
+            np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["nesterov", "adam", "adamw"])
+def test_updates_equal_those_of_kerass_optimisers(kind):
+    reference = {
+        "nesterov": keras.optimizers.SGD(0.1, momentum=0.9, nesterov=True),
+        "adam": keras.optimizers.Adam(0.1),
+        "adamw": keras.optimizers.AdamW(0.1, weight_decay=0.3),
+    }[kind]
+    ours, theirs = tf.Variable([[1.0, -2.0]]), keras.Variable([[1.0, -2.0]])
+    optimizer = Optimizer([ours], Recipe(optimizer=kind, learning_rate=0.1, weight_decay=0.3), 5)
+    for _ in range(5):
+        optimizer.apply([ours * 3])
+        reference.apply([theirs * 3], [theirs])
+    np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-4)
