@@ -1,5 +1,6 @@
 """The `study` command: its subcommands, and how errors end it."""
 
+import io
 import os
 import signal
 import sys
@@ -80,6 +81,9 @@ def main() -> None:
     # `--debug` is taken before or after a command's name.
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     debug = "--debug" in sys.argv
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a pipe may lack a class name's script
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="study", obj=debug)

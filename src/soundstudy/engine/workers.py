@@ -78,7 +78,8 @@ class Worker:
                     stdout=subprocess.PIPE,
                     stderr=self._log,
                     env=os.environ | _ONE_THREAD | self._environment,
-                    start_new_session=True,  # Ctrl-C is the driver's to handle
+                    # Ctrl-C is the driver's to handle.
+                    process_group=0 if os.name == "posix" else None,
                 )
             return self._process
 
