@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 _LOADS = ("load", "sample")
-_LOOKAHEAD = 6
+_LOOKAHEAD = 12
 
 
 class Step(NamedTuple):

@@ -1,9 +1,9 @@
 """A real chip behind a debug probe, reached through pyOCD."""
 
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
@@ -111,8 +111,7 @@ class Board:
         self._held.enter_context(FileLock(locks / f"probe-{digest(probe.unique_id)}.lock"))
         options = {
             "target_override": self._platform.pyocd_target,
-            # pyOCD would run a pyocd_user.py that it found in the working folder.
-            "project_dir": self._held.enter_context(tempfile.TemporaryDirectory()),
+            "project_dir": str(Path.cwd()),  # pyOCD changes into this folder
             # Unlocking a read-protected chip would erase all of it.
             "auto_unlock": False,
             # A fault must reach the firmware's own handler.

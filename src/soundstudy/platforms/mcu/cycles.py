@@ -107,7 +107,8 @@ class CycleCounter:
         if self._in_it_block:
             # To call a memory hook, unicorn 2.1 stores the IT state, and it never clears it.
             status = cpu.reg_read(arm_const.UC_ARM_REG_CPSR)
-            cpu.reg_write(arm_const.UC_ARM_REG_CPSR, status & ~_IT_STATE)
+            if status & _IT_STATE:
+                cpu.reg_write(arm_const.UC_ARM_REG_CPSR, status & ~_IT_STATE)
         if address & (size - 1) & 3:
             self._unaligned += 2 if size == 4 and address & 1 else 1
         if self._flash_start <= address < self._flash_end:

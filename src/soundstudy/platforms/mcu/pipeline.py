@@ -10,6 +10,8 @@ from typing import NamedTuple
 import capstone
 from capstone import arm
 
+from soundstudy.errors import StudyError
+
 _DECODER = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS)
 _DECODER.detail = True
 
@@ -57,7 +59,7 @@ def time_run(code: bytes, address: int) -> Run:
         steps.append((instruction.address + instruction.size - 1, issued.cycles + waits))
         before, after_narrow = issued, instruction.size == 2
     if not steps or steps[-1][0] != address + len(code) - 1:
-        raise ValueError(f"the code at {address:#x} holds an instruction with no known timing")
+        raise StudyError(f"The firmware ran into an undefined instruction after {address:#x}.")
     if instructions[-1].insn_name() in _IMMEDIATE_BRANCHES:
         refill_cycles = 1
     else:

@@ -16,7 +16,8 @@ from soundstudy.records.bundle import Bundle
 
 PREFIX = "model"
 # What the compiler is not told of, rounded up. The linker gives the figures that are reported.
-_FIRMWARE_FLASH_BYTES, _FRONTEND_CODE_BYTES, _FIRMWARE_RAM_BYTES = 1024, 6144, 128
+_FIRMWARE_FLASH_BYTES, _FRONTEND_CODE_BYTES = 1024, 6144
+_FIRMWARE_RAM_BYTES, _USED_STACK_BYTES = 96, 416
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,22 +84,24 @@ def _compile(
     graph: Graph, prefix: str, platform: CortexM4Platform, ram_bytes: int, flash_bytes: int
 ) -> NetworkCode:
     """`ram_bytes` and `flash_bytes` are already taken by the rest of the program."""
-    ram_bytes += platform.stack_bytes + _FIRMWARE_RAM_BYTES
+    ram_bytes += _FIRMWARE_RAM_BYTES
     flash_bytes += _FIRMWARE_FLASH_BYTES
-    if ram_bytes >= platform.ram_bytes:
-        raise _no_room("RAM", ram_bytes, platform.ram_bytes)
-    if flash_bytes >= platform.flash.size_bytes:
-        raise _no_room("flash", flash_bytes, platform.flash.size_bytes)
     regions = [region.size_bytes for region in platform.ram]
     regions[0] -= platform.stack_bytes
+    # The arena is one piece. It has the largest region to itself if the rest fits elsewhere.
+    room_bytes = max(regions) - (0 if ram_bytes <= sum(regions) - max(regions) else ram_bytes)
+    if room_bytes <= 0:
+        raise _no_room("RAM", ram_bytes, max(regions))
+    if flash_bytes >= platform.flash.size_bytes:
+        raise _no_room("flash", flash_bytes, platform.flash.size_bytes)
     budget = platform.limits()
     assert budget.ram_bytes is not None and budget.flash_bytes is not None
     return compile_network(
         graph,
         prefix,
-        min(max(regions), platform.ram_bytes - ram_bytes),
+        room_bytes,
         platform.flash.size_bytes - flash_bytes,
-        ram_budget_bytes=max(budget.ram_bytes - ram_bytes, 1),
+        ram_budget_bytes=max(budget.ram_bytes - ram_bytes - _USED_STACK_BYTES, 1),
         flash_budget_bytes=max(budget.flash_bytes - flash_bytes, 1),
     )
 

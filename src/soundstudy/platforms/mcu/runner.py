@@ -29,9 +29,9 @@ _MOST_CHECKED_WINDOWS, _WINDOWS_PER_CHECK = 4, 25
 # Emulated cycles hardly depend on the sound, and counting them is slow.
 _TIMED_WINDOWS = {"emulated": 1, "measured": 10}
 _CYCLE_MODEL_NOTES = {
-    "float32": "Emulated float32 times come from a cycle model whose rules were once within 2.5% "
-    "of STM32L476 silicon, on eight networks built by another compiler; this code has not been "
-    "timed on silicon.",
+    "float32": "Emulated float32 times come from a cycle model whose rules came within 2.5% of "
+    "STM32L476 silicon on eight float networks, in a one-off comparison; this code itself has not "
+    "been timed on silicon.",
     "int8": "Emulated int8 times come from a cycle model that has not been checked on silicon for "
     "int8 code; it was 18% below to 25% above published runs with unknown build flags.",
 }
@@ -55,7 +55,7 @@ class McuRunner:
 
     def identify(self) -> Device:
         platform, folder = self._platform, shipped("firmware")
-        templates = sorted(path for path in folder.rglob("*") if path.suffix in (".j2", ".h"))
+        templates = sorted(path for path in folder.rglob("*") if path.is_file())
         modules = ("platforms.mcu", "compiler", "agent.frontend", "agent.decisions")
         unused = {"name", "description", "probe", "score_on_target"}
         identity = {

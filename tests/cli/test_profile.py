@@ -1,0 +1,84 @@
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from soundstudy.cli.main import app
+from soundstudy.errors import InputError
+from tests.platforms.mcu.parts import dense_graph, small_bundle
+
+KEYS = {"params", "macs", "model_cycles", "frontend_cycles", "ram_bytes", "flash_bytes", "layers"}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dense.tflite").write_bytes(dense_graph(60, 3, "int8"))
+    (tmp_path / "cut.tflite").write_bytes(dense_graph(60, 3, "int8")[:99])
+    small_bundle().save(tmp_path / "bundle")
+    np.save("x.npy", np.random.default_rng(0).integers(-128, 128, (5, 1, 60), np.int8))
+    np.save("floats.npy", np.zeros((5, 60)))
+    return tmp_path
+
+
+def profile(arguments):
+    result = CliRunner().invoke(app, ["profile", *arguments.split()], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_a_bare_graph_has_costs_for_each_layer_and_no_front_end(folder):
+    found = json.loads(profile("dense.tflite --platform stm32l476 --json --elf f.elf"))
+    assert found.keys() >= KEYS
+    assert (found["params"], found["macs"], found["frontend_cycles"]) == (183, 180, None)
+    dense, softmax = found["layers"]
+    assert dense["cycles_per_mac"] == dense["cycles"] / 180 and softmax["cycles"] > 0
+    assert found["ram_bytes"] > dense["ram_bytes"] >= 60
+    assert (folder / "f.elf").read_bytes().startswith(b"\x7fELF")
+
+
+def test_outputs_computed_on_the_chip_equal_tflite_micros():
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    profile("dense.tflite --platform stm32l476 --inputs x.npy --outputs y.npy")
+    oracle = runtime.Interpreter.from_file("dense.tflite")
+    for tensor, output in zip(np.load("x.npy"), np.load("y.npy"), strict=True):
+        oracle.set_input(tensor, 0)
+        oracle.invoke()
+        assert np.array_equal(output, oracle.get_output(0))
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(2, "within"), (1.1, "marginal"), (0.5, "over")])
+def test_the_verdict_follows_the_platforms_budget(folder, share, verdict):
+    load = json.loads(profile("bundle --json"))["cpu_load"]
+    (folder / "platforms").mkdir()
+    (folder / "platforms/mine.yaml").write_text(
+        f"use: stm32l476\nbudget: {{cpu_load: {load * share}}}"
+    )
+    assert profile("bundle --platform mine").splitlines()[-1].split() == ["verdict", verdict]
+
+
+def test_another_platform_gives_its_runners_timing_and_no_cycles():
+    found = json.loads(profile("bundle --platform laptop --json"))
+    assert (found["model_cycles"], found["latency_source"]) == (None, "measured")
+    assert [layer["macs"] for layer in found["layers"]] == [180, 0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("missing.tflite", "missing.tflite: No such file"),
+        ("cut.tflite", "cut.tflite: "),
+        ("stride-ds24", "Did you mean 'stride-ds-24'"),
+        ("stride-ds-24 --precision int4", "no precision 'int4'"),
+        ("dense.tflite --inputs x.npy", "together"),
+        ("dense.tflite --inputs floats.npy --outputs y.npy", r"takes int8 of shape \(1, 60\)"),
+        ("dense.tflite --inputs cut.tflite --outputs y.npy", "not a readable .npy file"),
+        ("dense.tflite --inputs x.npy --outputs x.npy", "also read"),
+        ("dense.tflite --elf nowhere/f.elf", "folder that exists"),
+        ("dense.tflite --platform laptop --elf f.elf", "need a microcontroller"),
+    ],
+)
+def test_bad_input_is_named(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        profile(arguments)

@@ -1,0 +1,148 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from soundstudy.agent.pipeline import Pipeline
+from soundstudy.errors import InputError, StudyError, UnsupportedError
+from soundstudy.platforms.mcu import toolchain
+from soundstudy.platforms.mcu.energy import Power
+from soundstudy.platforms.mcu.host import HostBuild
+from soundstudy.records.bundle import Stage
+from soundstudy.records.frontend import FrontendSettings
+from soundstudy.records.measurement import Budget
+from tests.platforms.mcu.parts import dense_graph, small_bundle, stm32, windows_of
+
+OTHER_CHIP = {
+    "clock_hz": "168000000",
+    "clock_setup": "none",
+    "flash": {"address": "0x0", "wait_states": "0"},
+    "ram": [{"name": "RAM", "address": "0x1FFF0000", "size_bytes": "0x40000"}],
+}
+
+
+def timing_of(bundle, **changes):
+    return stm32(**changes).open().time(bundle, windows_of(bundle))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("int8", 0.02)])
+def test_the_chip_and_its_host_build_give_the_laptops_scores(precision, tolerance):
+    bundle = small_bundle(precision)
+    windows = windows_of(bundle)
+    bulk = stm32().open().score(bundle, windows)
+    on_chip = stm32(score_on_target=True).open().score(bundle, windows)
+    assert (bulk.checked_windows, on_chip.checked_windows) == (1, len(windows))
+    assert np.array_equal(bulk.scores, on_chip.scores)
+    assert bulk.scores == pytest.approx(Pipeline(bundle).scores(windows), abs=tolerance)
+
+
+def test_a_backbone_feeds_its_head():
+    backbone = Stage("backbone", dense_graph(60, 12, "int8", softmax=False))
+    bundle = small_bundle(stages=(backbone, Stage("head", dense_graph(12, 3, "int8"))))
+    windows = windows_of(bundle)
+    scores = stm32().open().score(bundle, windows).scores
+    assert scores == pytest.approx(Pipeline(bundle).scores(windows), abs=0.02)
+    assert list(timing_of(bundle).samples_ms) == ["frontend", "backbone", "head"]
+
+
+def test_a_host_build_that_differs_from_the_chip_fails_the_cell(monkeypatch):
+    honest = HostBuild.scores
+    monkeypatch.setattr(HostBuild, "scores", lambda *given: np.nextafter(honest(*given), 2))
+    bundle = small_bundle()
+    with pytest.raises(StudyError, match="differ from the chip's"):
+        stm32().open().score(bundle, windows_of(bundle))
+
+
+def test_one_runner_serves_one_bundle_after_another_and_no_windows():
+    runner, first, second = stm32().open(), small_bundle(), small_bundle("float32")
+    window = windows_of(first)[:1]
+    before = runner.score(first, window).scores
+    assert not np.array_equal(runner.score(second, window).scores, before)
+    runner.time(second, window)
+    assert np.array_equal(runner.score(first, window).scores, before)
+    assert runner.score(first, window[:0]).scores.shape == (0, 3)
+
+
+def test_latency_counts_only_the_frames_that_are_new_in_a_window():
+    one, three, whole, gapped = (
+        timing_of(small_bundle(hop_frames=frames)).metrics["frontend_cycles"]
+        for frames in (1, 3, 6, 12)
+    )
+    assert (whole - three) / 3 == pytest.approx((three - one) / 2, rel=0.05)
+    assert one < whole / 4
+    assert whole < gapped < 1.15 * whole
+
+
+def test_the_default_front_end_takes_under_1_6_million_cycles():
+    timing = timing_of(small_bundle(settings=FrontendSettings()))
+    assert timing.metrics["frontend_cycles"] < 1.6e6
+    assert timing.samples_ms["frontend"] == [timing.metrics["frontend_cycles"] / 80_000]
+    assert (timing.source, timing.ram_kind) == ("emulated", "firmware")
+    assert "not been checked on silicon" in timing.notes[0]
+
+
+def test_another_chip_is_described_by_data_alone():
+    bundle = small_bundle()
+    ours, other = timing_of(bundle), timing_of(bundle, **OTHER_CHIP)
+    assert other.metrics["frontend_cycles"] < ours.metrics["frontend_cycles"]
+    assert other.samples_ms["model"] == [other.metrics["model_cycles"] / 168_000]
+    assert stm32(**OTHER_CHIP).limits() == Budget(0.5, 131_072, 524_288)
+    assert stm32(**OTHER_CHIP).open().identify().identity != stm32().open().identify().identity
+    assert stm32(name="renamed").open().identify() == stm32().open().identify()
+
+
+def test_a_model_over_budget_that_fits_the_chip_still_runs():
+    budget = {"ram_bytes": 500, "flash_bytes": 500}
+    timing = timing_of(small_bundle(), budget=budget)
+    limits = stm32(budget=budget).limits()
+    assert limits.verdict(0.01, timing.ram_bytes, timing.flash_bytes, timing.source) == "over"
+
+
+def test_a_model_too_large_for_the_chip_names_the_bytes_needed_and_available():
+    backbone = Stage("backbone", dense_graph(60, 20_000, "int8", softmax=False))
+    bundle = small_bundle(stages=(backbone, Stage("head", dense_graph(20_000, 3, "int8"))))
+    ram = [{"name": "RAM", "address": 0x2000_0000, "size_bytes": 1 << 20}]
+    with pytest.raises(UnsupportedError, match=r"1,2\d\d,\d{3} bytes of flash, but 1,0\d\d,\d{3}"):
+        timing_of(bundle, ram=ram)
+
+
+def test_a_graph_that_does_not_suit_its_bundle_is_refused():
+    with pytest.raises(UnsupportedError, match="3 scores for 2 classes"):
+        timing_of(replace(small_bundle(), class_names=("a", "b")))
+    with pytest.raises(UnsupportedError, match="takes 59 values, but is given 60"):
+        timing_of(small_bundle(stages=(Stage("model", dense_graph(59, 3, "int8")),)))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"ram": [{"name": "A", "address": "0x08000400", "size_bytes": 4096}]}, "overlap"),
+        ({"ram": [{"name": "A", "address": "0x20000000", "size_bytes": 5000}]}, "multiple of 1024"),
+        ({"stack_bytes": 98304}, "no room in SRAM1"),
+    ],
+)
+def test_an_impossible_memory_map_is_refused(change, cause):
+    with pytest.raises(InputError, match=cause):
+        stm32(**change)
+
+
+def test_energy_follows_from_the_currents():
+    power = Power(run_ma=10, sleep_ma=1, other_ma=0.1, supply_v=3, battery_mah=480)
+    # A tenth of each second awake: 1 + 0.9 + 0.1 = 2 mA on average.
+    assert power.estimate(100, 1000) == pytest.approx({"energy_mj": 6, "battery_days": 10})
+    assert power.estimate(2000, 1000)["energy_mj"] == pytest.approx(3 * 10.1 * 2)
+    timing = timing_of(small_bundle())
+    assert {"energy_mj", "battery_days"} < timing.metrics.keys()
+    assert "10.5 mA" in timing.conditions["energy"]
+
+
+def test_builds_are_shared_by_content_even_when_made_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("STUDY_CACHE", str(tmp_path / "a cache"))
+    files = {"a.c": '#include "a.h"\nint a(void) { return A; }', "a.h": "#define A 1"}
+    with ThreadPoolExecutor(3) as pool:
+        (first,), *others = pool.map(toolchain.compile_for_chip, [files] * 3)
+    made_at = first.stat().st_mtime_ns
+    assert others == [[first]] * 2 and toolchain.compile_for_chip(files) == [first]
+    assert first.stat().st_mtime_ns == made_at
+    assert toolchain.compile_for_chip(files | {"a.h": "#define A 2"}) != [first]
