@@ -50,6 +50,7 @@ class CacheEntry:
             shutil.rmtree(self.partial, ignore_errors=True)
             self.partial.mkdir()
             try:
+                (self.partial / _PROGRESS).touch()
                 fill(self.partial, self._record_progress)
                 self._seal()
                 shutil.rmtree(self.folder, ignore_errors=True)
@@ -64,10 +65,12 @@ class CacheEntry:
         return 0.0
 
     def _record_progress(self, share: float) -> None:
-        (self.partial / _PROGRESS).write_bytes(b"%.4f" % share)
+        # Overwritten in place, so that a reader never finds it empty.
+        with (self.partial / _PROGRESS).open("r+b") as stream:
+            stream.write(b"%.4f" % share)
 
     def _seal(self) -> None:
-        (self.partial / _PROGRESS).unlink(missing_ok=True)
+        (self.partial / _PROGRESS).unlink()
         contents = {}
         for path in filter(Path.is_file, self.partial.rglob("*")):
             with path.open("r+b") as stream:
