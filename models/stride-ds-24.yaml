@@ -14,11 +14,10 @@ frontend:
   bands: 60
   floor: 80
   normalise: meanstd
-training: # table 4.1
+training: # table 4.1; the optimiser is SGD with Nesterov momentum
   epochs: 100
   windows_per_epoch: 30000
   batch_size: 400
-  optimizer: nesterov
   learning_rate: 0.005
   augment: true
 published: # table 5.1; the time is the network's alone, on silicon

@@ -18,6 +18,7 @@ Positions = NDArray[np.int64]
 class Batch(NamedTuple):
     inputs: NDArray[np.float32]
     targets: NDArray[np.float32]  # (windows, classes)
+    embeddings: NDArray[np.float32] | None = None  # a teacher's, to be learnt as well
 
 
 def shuffled(count: int, size: int, rng: np.random.Generator) -> Iterator[Positions]:

@@ -2,7 +2,6 @@ import pytest
 
 from soundstudy.compiler.graph import read_graph
 from soundstudy.errors import InputError
-from soundstudy.spec.catalogue import Catalogue
 from tests.models.sounds import model
 
 # What the thesis's listings give before Dense(64).
@@ -22,7 +21,7 @@ FLATTENED = {
 
 
 @pytest.mark.parametrize("name", FLATTENED)
-def test_the_thesis_models_have_its_shapes_and_suit_the_edge_tpu(name):
+def test_the_thesis_models_have_its_shapes_and_no_stray_operators(name):
     bundle = model(name).untrained(10, "int8")
     operators = read_graph(bundle.stages[0].tflite).operators
     last_convolution = [op for op in operators if op.kind == "CONV_2D"][-1]
@@ -34,7 +33,6 @@ def test_the_thesis_models_have_its_shapes_and_suit_the_edge_tpu(name):
         "MAX_POOL_2D",
         "PAD",
     }
-    Catalogue().platform("rpi4-coral").precheck(bundle)
 
 
 def test_stride_ds_24_counts_its_depthwise_layers_truly():

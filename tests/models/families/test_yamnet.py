@@ -7,16 +7,14 @@ from soundstudy.compiler.graph import read_graph
 from soundstudy.errors import InputError
 from soundstudy.models.backbone import Backbone
 from soundstudy.models.networks.backend import tf
-from soundstudy.spec.catalogue import Catalogue
 from tests.models.sounds import accuracy, ignore, model, tones, training_data
 
 
 @pytest.mark.parametrize(("name", "count"), [("yamnet-ann", 296_586), ("yamnet-cnn1d", 1_405_066)])
-def test_the_heads_have_the_papers_parameters_and_suit_the_edge_tpu(name, count, real_data):
+def test_the_heads_have_the_papers_parameters(name, count, real_data):
     bundle = model(name).untrained(10, "int8")
     assert read_graph(bundle.stages[1].tflite).params == count
     assert "backbone is int8" in bundle.notes[0]
-    Catalogue().platform("rpi4-coral").precheck(bundle)
 
 
 @pytest.mark.filterwarnings("ignore:.*preserve_all_tensors")

@@ -16,6 +16,7 @@ from tests.models.sounds import ignore
 
 layers = keras.layers
 INPUTS = np.random.default_rng(0).standard_normal((64, 12, 10, 1), np.float32)
+INPUTS += np.linspace(-3, 3, 64, dtype=np.float32)[:, None, None, None]
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +31,8 @@ def network():
     x = layers.Dense(8, "sigmoid")(layers.GlobalAveragePooling1D()(x))
     built = keras.Model(first, layers.Dense(4, "softmax")(x))
     randomise_offsets(built, np.random.default_rng(0))
-    for variable in built.trainable_variables[-4:]:
-        variable.assign(variable * 5)
+    kernel = built.layers[-2].kernel
+    kernel.assign(kernel * 5)
     return built
 
 

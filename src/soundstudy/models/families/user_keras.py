@@ -19,6 +19,7 @@ class UserKeras(SpectrogramFamily):
 
     def prepare(self) -> None:
         """Reads the file without running it, which would import TensorFlow."""
+        super().prepare()
         names = _bound_names(user_code.parse(self.file))
         if self.function not in names and "*" not in names:
             raise InputError(f"{self.file}: {unknown('function', self.function, names)}")

@@ -24,6 +24,7 @@ class FastForward:
     def __init__(self, network: Any, mixed_precision: bool, steps_done: Any = None) -> None:
         """Training needs `steps_done`, a variable."""
         self._network, self._steps_done = network, steps_done
+        self.features: Any = None  # what the last Dense layer was given in the latest call
         self._onednn = _runs_on_onednn()
         halved = mixed_precision and self._onednn and _cpu_has_bfloat16()
         self._dtype = tf.bfloat16 if halved else tf.float32
@@ -57,6 +58,8 @@ class FastForward:
                 channels[x.ref()] = count
                 return x
             arguments, keywords = tf.nest.map_structure(plain, (arguments, keywords))
+            if isinstance(operation, layers.Dense) and len(arguments[0].shape) == 2:
+                self.features = arguments[0]
             inner = getattr(operation, "_functional", operation)  # a Sequential model holds one
             if isinstance(inner, keras.Function):
                 return self._model(inner, arguments[0], training)

@@ -10,11 +10,12 @@ import numpy as np
 
 from soundstudy.errors import StudyError
 from soundstudy.models.family import Advance, History
-from soundstudy.models.networks.backend import tf
+from soundstudy.models.networks.backend import keras, tf
 from soundstudy.models.networks.fast_forward import FastForward
 from soundstudy.models.networks.optimizer import Optimizer
 from soundstudy.models.recipe import Recipe
 from soundstudy.models.sampling import Batch, Sampler
+from soundstudy.models.teacher import COMPONENTS
 
 VALIDATION_BATCH = 128
 _TINY = 1e-20
@@ -55,18 +56,37 @@ def fit(
 
 def training_step(network: Any, recipe: Recipe, total_steps: int) -> Callable[[Batch], Any]:
     """A function that learns from one batch and returns its loss and accuracy."""
-    optimizer = Optimizer([v.value for v in network.trainable_variables], recipe, total_steps)
+    variables = [variable.value for variable in network.trainable_variables]
+    weight = getattr(recipe, "distil", False) and getattr(recipe, "distil_weight", 0)
+    projection = _projection(network) if weight else []
+    optimizer = Optimizer(variables + projection, recipe, total_steps)
     forward = FastForward(network, recipe.mixed_precision, optimizer.steps_done)
 
     def step(batch: Batch) -> Any:
         with tf.GradientTape() as tape:
             scores = tf.cast(forward(batch.inputs, training=True), tf.float32)
             loss = cross_entropy(batch.targets, scores) + sum(network.losses)
+            if projection:
+                embeddings = tf.cast(forward.features, tf.float32) @ projection[0] + projection[1]
+                loss += weight * tf.reduce_mean(tf.square(embeddings - batch.embeddings))
         optimizer.apply(tape.gradient(loss, optimizer.variables))
         right = tf.argmax(scores, -1) == tf.argmax(batch.targets, -1)
         return tf.stack([loss, tf.reduce_mean(tf.cast(right, tf.float32))])
 
     return traced(step)
+
+
+def _projection(network: Any) -> list[Any]:
+    """From the network's last features to the teacher's embedding; dropped after training.
+
+    A subclassed model hides its features, and learns from the teacher's probabilities only.
+    """
+    probe = FastForward(network, mixed_precision=False)
+    probe(tf.zeros((1, *network.input_shape[1:])), training=False)
+    if probe.features is None:
+        return []
+    kernel = keras.initializers.RandomNormal(0, 0.02)((probe.features.shape[-1], COMPONENTS))
+    return [tf.Variable(kernel), tf.Variable(tf.zeros(COMPONENTS))]
 
 
 def cross_entropy(targets: Any, scores: Any) -> Any:

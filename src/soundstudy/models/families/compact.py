@@ -1,0 +1,46 @@
+"""Plain convolutional networks shaped for a Cortex-M4, where a full convolution is the cheapest."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from soundstudy.hashing import code_digest
+from soundstudy.models.spectrogram_family import SpectrogramFamily
+
+STEM_KERNEL = 4
+
+
+class Compact(SpectrogramFamily):
+    # One of each per stage. Every stage halves the bands and the frames.
+    filters: Annotated[tuple[Annotated[int, Field(ge=1, le=1024)], ...], Field(min_length=1)]
+    layers: tuple[Annotated[int, Field(ge=1, le=8)], ...]
+    width: float = Field(1.0, gt=0, le=16)  # scales `filters` and `embedding`, for sweeps
+    embedding: int = Field(256, ge=1, le=4096)  # the features that are averaged over time
+    dropout: float = Field(0.0, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if len(self.layers) != len(self.filters):
+            raise ValueError("`layers` and `filters` must have one number each for every stage")
+        if min(self.frontend.shape) < STEM_KERNEL:
+            raise ValueError(f"the front end must give at least {STEM_KERNEL} bands and frames")
+        return self
+
+    def scaled(self, channels: int) -> int:
+        return channels if self.width == 1 else max(4, 4 * round(channels * self.width / 4))
+
+    def network(self, class_count: int) -> Any:
+        from soundstudy.models.networks.compact import build
+
+        return build(self, class_count)
+
+    def sources(self) -> list[str]:
+        return [*super().sources(), code_digest(__name__, "soundstudy.models.networks.compact")]
+
+    def seconds_per_window(self) -> float:
+        pixels, inputs, macs = float(self.frontend.bands * self.frontend.frames), 1, 0.0
+        for filters, layers in zip(map(self.scaled, self.filters), self.layers, strict=True):
+            pixels /= 4
+            macs += 9 * pixels * filters * (inputs + (layers - 1) * filters)
+            inputs = filters
+        return 6e-5 + 4e-11 * macs
