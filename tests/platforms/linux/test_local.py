@@ -21,13 +21,20 @@ from tests.project import is_gone, wait_for
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and shell scripts")
 
 
-def agents_of(pid=None):
-    found = []
-    for child in psutil.Process(pid).children():
-        with contextlib.suppress(psutil.Error):
-            if "soundstudy.agent.main" in child.cmdline():
-                found.append(child)
-    return found
+@pytest.fixture
+def agents_of():
+    """Lists a process's agents, leaving out any that an earlier test has left."""
+    earlier = psutil.Process().children()
+
+    def find(pid=None):
+        found = []
+        for child in psutil.Process(pid).children():
+            with contextlib.suppress(psutil.Error):
+                if child not in earlier and "soundstudy.agent.main" in child.cmdline():
+                    found.append(child)
+        return found
+
+    return find
 
 
 def test_scores_keep_their_order_over_several_requests(open_runner, monkeypatch, tmp_path):
@@ -66,7 +73,7 @@ def test_memory_grows_with_the_weights_whatever_ran_before(open_runner):
     assert statistics.median(large_ms) > statistics.median(small_ms)
 
 
-def test_identity_needs_no_agent_and_follows_threads_but_not_the_name(open_runner):
+def test_identity_needs_no_agent_and_follows_threads_but_not_the_name(open_runner, agents_of):
     plain, renamed, threaded = (
         open_runner(use="laptop", **changes).identify().identity
         for changes in ({}, {"name": "desk"}, {"threads": "2"})
@@ -94,7 +101,7 @@ def test_a_bad_model_costs_only_its_own_cell(open_runner, model, error, cause):
     assert runner.score(tiny.tiny_bundle(), tiny.noise(1)).scores.sum() == pytest.approx(1)
 
 
-def test_a_timing_waits_for_other_work_for_longer_than_the_timeout(open_runner):
+def test_a_timing_waits_for_other_work_for_longer_than_the_timeout(open_runner, agents_of):
     runner = open_runner(use="laptop", timeout_s="3")
     with ThreadPoolExecutor() as threads:
         with DeviceLocks(lambda: None).working():
@@ -106,7 +113,7 @@ def test_a_timing_waits_for_other_work_for_longer_than_the_timeout(open_runner):
     assert agents_of() == [agent]
 
 
-def test_scoring_waits_for_another_studys_timing_and_close_ends_the_wait(open_runner):
+def test_scoring_waits_for_another_studys_timing_and_close_ends_the_wait(open_runner, agents_of):
     runner, job = open_runner(use="laptop"), (tiny.tiny_bundle(), tiny.noise(1))
     runner.score(*job)
     with ThreadPoolExecutor() as threads, DeviceLocks(lambda: None).alone():
@@ -118,7 +125,7 @@ def test_scoring_waits_for_another_studys_timing_and_close_ends_the_wait(open_ru
 
 
 @posix_only
-def test_a_hung_agent_is_replaced(open_runner):
+def test_a_hung_agent_is_replaced(open_runner, agents_of):
     runner, job = open_runner(use="laptop", timeout_s="3"), (tiny.tiny_bundle(), tiny.noise(200))
     scores = runner.score(*job).scores
     (agent,) = agents_of()
@@ -128,7 +135,7 @@ def test_a_hung_agent_is_replaced(open_runner):
 
 
 @posix_only
-def test_an_agent_does_not_outlive_a_host_that_is_killed():
+def test_an_agent_does_not_outlive_a_host_that_is_killed(agents_of):
     code = (
         "from soundstudy.spec.catalogue import Catalogue\n"
         "runner = Catalogue().platform('laptop').open(); list(runner.check()); input('started')"

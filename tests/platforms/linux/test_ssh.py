@@ -228,3 +228,14 @@ def test_a_timing_that_stays_throttled_is_flagged(host, remote):
     assert timing.metrics["timing_attempts"] == 3
     assert timing.conditions["throttling_after"] == "throttled clock"
     assert "throttled (throttled clock) in all 3 attempts" in timing.notes[0]
+
+
+def test_two_platforms_on_one_host_take_turns_to_time_it(host, remote, open_runner):
+    # Each agent asks for the throttling as its timing begins and as it ends.
+    for folder in ("bin", "device-bin"):
+        write_script(host.folder / folder / "vcgencmd", f"echo {folder} >>{host.folder}/asked")
+    job = tiny.tiny_bundle(), tiny.noise(1)
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda runner: runner.time(*job), [remote(), open_runner(use="laptop")]))
+    first, first_ends, second, second_ends = (host.folder / "asked").read_text().split()
+    assert first == first_ends != second == second_ends
