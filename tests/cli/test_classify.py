@@ -171,6 +171,13 @@ def test_answers_appear_while_the_pipe_is_open_and_stopping_keeps_the_last_event
         assert b"ALERT" in running.stderr.read()
 
 
+def test_a_pipe_gets_utf_8_whatever_the_locale():
+    tones.tone_bundle(("犬", "b", "c")).save(Path("bundle"))
+    command = [*STUDY, "classify", "bundle", "sound.wav", "--format", "audacity"]
+    piped = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert piped.decode().split()[2] == "犬"
+
+
 def test_a_bundle_is_classified_without_the_slow_libraries():
     command = [sys.executable, "-X", "importtime", *STUDY[1:], "classify", "bundle", "sound.wav"]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -24,6 +24,10 @@ def test_each_interval_names_its_commonest_source():
     assert found[0].level_dbfs == pytest.approx(-20)
 
 
+def test_unknown_dominates_only_when_it_outnumbers_all_classes_together():
+    assert [each.status for each in intervals("???llm" + "???ll ", 6)] == ["class", "unknown"]
+
+
 def test_an_offset_shortens_the_first_interval():
     found = intervals("lmmmmh", 4, offset_s=3)
     assert [(each.start_s, each.end_s, each.label) for each in found] == [

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
-from io import BufferedIOBase
+from io import BufferedIOBase, TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO, cast
 
@@ -44,17 +44,20 @@ _UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 def classify(
     run_or_bundle: RunOrBundle,
     audio: Annotated[
-        str, typer.Argument(help="A file, `-` for raw PCM on standard input, or `mic`.")
+        str,
+        typer.Argument(
+            metavar="AUDIO", help="A file, `-` for raw PCM on standard input, or `mic`."
+        ),
     ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .csv, .jsonl or .txt (Audacity) file.")
     ] = None,
     form: Annotated[
-        Format | None, typer.Option("--format", show_default="by the output's name, or text")
+        Format | None, typer.Option("--format", help="By default text, or as the output is named.")
     ] = None,
     per: Annotated[
         Per | None,
-        typer.Option(help="What one line stands for.", show_default="window; event for Audacity"),
+        typer.Option(help="What a line stands for: by default a window, or an Audacity event."),
     ] = None,
     interval: Annotated[
         str | None, typer.Option(help="Give the dominant source of each 30s, 15m, 1h, ...")
@@ -77,13 +80,9 @@ def classify(
     ] = None,
     channels: Annotated[
         int | None,
-        typer.Option(
-            min=1, max=MAX_CHANNELS, help="Of raw PCM or the microphone.", show_default="1"
-        ),
+        typer.Option(min=1, max=MAX_CHANNELS, help="Of raw PCM or the microphone; 1 by default."),
     ] = None,
-    encoding: Annotated[
-        Encoding | None, typer.Option(help="Of raw PCM.", show_default="s16le")
-    ] = None,
+    encoding: Annotated[Encoding | None, typer.Option(help="Of raw PCM; s16le by default.")] = None,
     input_device: Annotated[str | None, typer.Option(help="A microphone's number or name.")] = None,
     platform: Annotated[str | None, typer.Option(help="Run on it, such as stm32l476.")] = None,
     host: Annotated[str | None, typer.Option(metavar="USER@HOST", help="The platform's.")] = None,
@@ -200,9 +199,12 @@ def _format_of(output: Path | None) -> Format:
 
 
 def _opened(output: Path | None) -> AbstractContextManager[TextIO]:
-    if output is None:
-        return nullcontext(sys.stdout)
-    return output.open("w", encoding="utf-8", newline="")
+    if output:
+        return output.open("w", encoding="utf-8", newline="")
+    if isinstance(sys.stdout, TextIOWrapper) and not sys.stdout.isatty():
+        # A pipe then gets the bytes that a file would, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    return nullcontext(sys.stdout)
 
 
 def _seconds(option: str, text: str) -> float:

@@ -31,11 +31,11 @@ class Interval(Span):
 
 
 def dominant(tally: NDArray[np.int64]) -> int:
-    """The commonest answer. Quiet is no source, so it wins only when there is nothing else."""
-    commonest = int(tally[:-EXTRA_ANSWERS].argmax())
-    if tally[UNKNOWN] > tally[commonest]:
+    """The commonest class, unless most of what was heard is unknown, or nothing was heard."""
+    classes = tally[:-EXTRA_ANSWERS]
+    if tally[UNKNOWN] > classes.sum():
         return UNKNOWN
-    return commonest if tally[commonest] else QUIET
+    return int(classes.argmax()) if classes.any() else QUIET
 
 
 def interval_index(window: Window, interval_s: float, offset_s: float) -> int:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -59,20 +60,25 @@ class Monitor:
 
     def follow(self, windows: Iterable[Window], writer: Writer, title: str) -> None:
         """However the stream ends, what was heard until then is written and drawn."""
-        try:
+        with ExitStack() as at_end:
+            at_end.callback(self._draw, title)
+            at_end.callback(self._write_last, writer)
             for window in windows:
                 self._timeline.add(window)
                 self.display.latest = window
                 self._alert(window)
                 if record := self._summariser.add(window) if self._summariser else window:
                     writer.write(record)
-        finally:
-            if self._summariser and (record := self._summariser.finish()):
-                writer.write(record)
-            writer.finish()
-            reporting = self._reporting
-            if reporting.plot and self.display.latest:
-                self._timeline.save(reporting.plot, title, reporting.alerts, reporting.started_at)
+
+    def _write_last(self, writer: Writer) -> None:
+        if self._summariser and (record := self._summariser.finish()):
+            writer.write(record)
+        writer.finish()
+
+    def _draw(self, title: str) -> None:
+        reporting = self._reporting
+        if reporting.plot and len(self._timeline.tallies):
+            self._timeline.save(reporting.plot, title, reporting.alerts, reporting.started_at)
 
     def _alert(self, window: Window) -> None:
         """At an event's first window: its record may be minutes away."""

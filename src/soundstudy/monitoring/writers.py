@@ -52,7 +52,7 @@ class Describer:
 
     def columns(self, record: Record) -> dict[str, Any]:
         """The fields, with a column for each class."""
-        columns = {}
+        columns: dict[str, Any] = {}
         for key, value in self.fields(record).items():
             if key in _COLUMN_PREFIXES:
                 columns |= {f"{_COLUMN_PREFIXES[key]} {name}": value[name] for name in value}
