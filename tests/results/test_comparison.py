@@ -24,6 +24,13 @@ def test_the_best_is_within_budget_and_the_faster_of_equals(tmp_path):
     assert str(answers(rows)[0]).endswith("Statistically tied with slow int8.")
 
 
+def test_hiding_the_best_row_does_not_change_the_answer(tmp_path):
+    rows = compared(
+        outcome(tmp_path), outcome(tmp_path, "huge", status="unsupported", reason="Big")
+    )
+    assert str(answers(rows[1:])[0]) == "city on laptop: small int8, which the filter hides."
+
+
 def test_each_platform_has_its_own_answer(tmp_path):
     rows = compared(
         outcome(tmp_path, platform="a"),

@@ -44,5 +44,5 @@ def test_in_a_browser_the_report_answers_sorts_filters_and_runs_no_name(tmp_path
             assert shown == sorted(shown, reverse=downwards)
 
         page.get_by_label("Filter rows").fill("<script> chip")
-        models = page.locator("#main tbody tr:visible td:nth-child(2)")
+        models = page.locator("#main tbody tr:visible td:first-child")
         assert models.all_inner_texts() == [HOSTILE[0]] * 2

@@ -24,4 +24,5 @@ def test_the_shaded_budget_ends_at_the_allowed_share_of_a_hop(tmp_path):
 def test_stages_stack_up_to_the_whole_path_once(tmp_path):
     stages = timing(samples_ms={"frontend": [1], "backbone": [7], "head": [2]})
     (axes,) = costs.latency_by_stage(compare([make_row(outcome(tmp_path, timing=stages))])).axes
-    assert [(bar.get_x(), bar.get_width()) for bar in axes.patches] == [(0, 1), (1, 7), (8, 2)]
+    bars = [(bar.get_x(), bar.get_width()) for bar in axes.patches if bar.get_width()]
+    assert bars == [(0, 1), (1, 7), (8, 2)]

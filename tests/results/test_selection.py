@@ -26,7 +26,9 @@ ROWS = [
     ],
 )
 def test_rows_are_filtered_and_sorted(conditions, sort, expected):
-    assert select(ROWS, conditions, sort) == [ROWS[index] for index in expected]
+    chosen = select([row | {"notes": []} for row in ROWS], conditions, sort)
+    assert [row["model"] for row in chosen] == [ROWS[index]["model"] for index in expected]
+    assert bool(chosen[0]["notes"]) == bool(conditions)
 
 
 @pytest.mark.parametrize(

@@ -217,8 +217,10 @@ def test_after_a_kill_the_next_run_leaves_nothing_running_or_doubled(tmp_path):
     experiment_id = stuck.info.experiment_id
     alive = [
         client().create_run(experiment_id, tags=tags).info.run_id
-        for tags in ({}, {"soundstudy.writer": "another-machine:1"})
+        for tags in ({}, {"soundstudy.lock": "another machine's"})
     ]
+    long_dead = {"tags": {"soundstudy.lock": "another machine's"}, "start_time": 1}
+    client().create_run(experiment_id, **long_dead)
     track([outcome(tmp_path)])
     running = [run.info.run_id for run in runs(deleted_too=True) if run.info.status == "RUNNING"]
     assert sorted(running) == sorted(alive)

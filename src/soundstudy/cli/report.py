@@ -30,7 +30,8 @@ def report(
         ),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A file or folder. Default: stdout.")
+        str | None,
+        typer.Option("--output", "-o", metavar="PATH", help="A file or folder/. Default: stdout."),
     ] = None,
     plots: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Write the plots as PNG, SVG and PDF.")
@@ -47,7 +48,7 @@ def report(
     """Tables and plots of a study's latest run, read from MLflow."""
     from soundstudy.spec.study import study_name
 
-    targets = _targets(_formats(formats, output), output)
+    targets = _targets(formats, output)
     name = study_name(study)
 
     from soundstudy.results.reports import WRITERS, plot_files
@@ -71,40 +72,39 @@ def report(
         print(f"Wrote {len(files)} plot files to {plots}", file=sys.stderr)
 
 
-def _formats(asked: str | None, output: Path | None) -> list[str]:
+def _targets(asked: str | None, output: str | None) -> dict[str, Path | None]:
+    """Each format's file, or None for stdout."""
+    if output is None:
+        formats = _formats(asked or "md")
+        if len(formats) > 1 or (formats == ["xlsx"] and sys.stdout.isatty()):
+            raise InputError(f"--format {asked} cannot be printed. Add -o PATH.")
+        return {formats[0]: None}
+    path = Path(output)
+    if path.is_dir() or output.endswith(("/", os.sep)):
+        return {kind: path / f"report{SUFFIXES[kind][0]}" for kind in _formats(asked or "md")}
+    if path.suffix.lower() in (".yaml", ".yml", ".db"):
+        raise InputError(f"-o {path}: a report must not replace a study file or a store.")
+    implied = _format_of(path)
+    if not (named := asked or implied):
+        raise InputError(f"-o {path}: its extension names no format. Add --format.")
+    formats = _formats(named)
+    if implied and implied not in formats:
+        raise InputError(f"-o {path} names a {implied} file, but --format is {asked}.")
+    if len(formats) == 1:
+        return {formats[0]: path}
+    stem = path.stem if implied else path.name
+    return {kind: path.with_name(stem + SUFFIXES[kind][0]) for kind in formats}
+
+
+def _formats(asked: str) -> list[str]:
     from soundstudy.spec.validation import unknown
 
-    is_file = output is not None and not _is_folder(output)
-    implied = _format_of(output) if output and is_file else None
-    if asked is None:
-        if is_file and not implied:
-            raise InputError(f"-o {output}: its extension names no format. Add --format.")
-        return [implied or "md"]
     formats = list(dict.fromkeys(name.strip().lower() for name in asked.split(",")))
     for name in formats:
         if name not in SUFFIXES:
             hint = f"Choose from: {', '.join(SUFFIXES)}."
             raise InputError(f"--format: {unknown('format', name, SUFFIXES, hint)}")
-    if implied and implied not in formats:
-        raise InputError(f"-o {output} names a {implied} file, but --format is {asked}.")
     return formats
-
-
-def _targets(formats: list[str], output: Path | None) -> dict[str, Path | None]:
-    if output is None:
-        if len(formats) > 1 or (formats == ["xlsx"] and sys.stdout.isatty()):
-            raise InputError(f"--format {','.join(formats)} cannot be printed. Add -o PATH.")
-        return {formats[0]: None}
-    if output.suffix.lower() in (".yaml", ".yml", ".db"):
-        raise InputError(f"-o {output}: a report must not replace a study file or a store.")
-    if len(formats) == 1 and not output.is_dir():
-        return {formats[0]: output}
-    base = output / "report" if _is_folder(output) else output
-    return {kind: base.with_suffix(SUFFIXES[kind][0]) for kind in formats}
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() or not (path.suffix or path.exists())
 
 
 def _format_of(path: Path) -> str | None:

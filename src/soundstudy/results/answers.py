@@ -33,7 +33,8 @@ def _answer(rivals: list[Row]) -> Answer:
     place = dataset_text(rivals[0]), rivals[0]["platform"]
     best = next((row for row in rivals if row["best"]), None)
     if best is None:
-        return Answer(*place, None, _why_none(rivals))
+        hidden = rivals[0]["best_model"]
+        return Answer(*place, hidden, "which the filter hides." if hidden else _why_none(rivals))
     metric = best["ranked_by"]
     ends = interval_text(best, metric)
     detail = (

@@ -18,6 +18,10 @@ def compare(rows: list[Row]) -> list[Row]:
     honest = [row for row in ran if not row["leaking"]]
     for rivals in grouped(honest, "dataset", "platform", "test_set"):
         _rank(rivals)
+    for rivals in grouped(rows, "dataset", "protocol", "platform"):
+        best_model = next((candidate_name(row) for row in rivals if row["best"]), None)
+        for row in rivals:
+            row["best_model"] = best_model
     return [{key: value for key, value in row.items() if key != "resamples"} for row in rows]
 
 

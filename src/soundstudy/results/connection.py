@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import platform
 import re
 import sqlite3
 import tempfile
@@ -63,6 +64,11 @@ class Connection:
         if database := self.address.database:
             return FileLock(database.with_name(f"{database.name}.lock"))
         return FileLock(cache_folder() / "mlflow" / f"{digest(str(self.address))}.lock")
+
+    @property
+    def lock_name(self) -> str:
+        """Equal for all writers that take the same lock."""
+        return "database" if self.address.database else digest(platform.node(), cache_folder())
 
     def runs(self, experiment_id: str, condition: str) -> list[Any]:
         """Newest first, without deleted ones."""

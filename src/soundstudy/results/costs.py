@@ -17,7 +17,7 @@ def cost_figures(timing: Timing, budget: Budget, hop_ms: float) -> dict[str, Any
     cpu_load = timing.latency_ms / hop_ms
     verdict = budget.verdict(cpu_load, timing.ram_bytes, timing.flash_bytes, timing.source)
     return {
-        **timing.metrics,
+        **{key: value for key, value in timing.metrics.items() if np.isfinite(value)},
         **{f"{name}_ms": float(np.median(samples)) for name, samples in stages.items()},
         "model_ms": float(np.median(model)),
         "latency_ms": timing.latency_ms,

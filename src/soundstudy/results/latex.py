@@ -81,7 +81,7 @@ def _character(char: str, after: str) -> str:
         return char
     if char in _SPECIAL:
         return _SPECIAL[char]
-    letter, *accents = unicodedata.normalize("NFD", char)
+    letter, *accents = tuple(unicodedata.normalize("NFD", char))
     is_latin = char <= "\u017f" and letter.isascii() and all(mark in _ACCENTS for mark in accents)
     if is_latin or char in _TYPESET:
         return char

@@ -15,11 +15,11 @@ _SPECIAL = re.compile(r"[\\`*|<>&~$#]|(?<!\w)_+|_+(?!\w)|\[(?!\d+\](?![(:]))|(?<
 def to_markdown(rows: list[Row], pivot: bool) -> bytes:
     blocks = [f"# {_escape(rows[0]['study'] or 'Study')}"]
     if picks := answers(rows):
-        blocks += ["## Best within budget", _bullets([str(answer) for answer in picks])]
+        blocks += ["## Best within budget", bullets([str(answer) for answer in picks])]
     for table in report_tables(rows, pivot):
-        blocks += [f"## {_escape(table.title)}", _grid(table), _bullets(table.notes)]
+        blocks += [f"## {_escape(table.title)}", _grid(table), bullets(table.notes)]
     for title, paragraphs in method(rows).items():
-        blocks += [f"## {title}", _bullets(paragraphs)]
+        blocks += [f"## {title}", bullets(paragraphs)]
     return ("\n\n".join(block for block in blocks if block) + "\n").encode()
 
 
@@ -32,7 +32,7 @@ def _grid(table: Table) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _bullets(lines: list[str]) -> str:
+def bullets(lines: list[str]) -> str:
     return "\n".join(f"- {_escape(line)}" for line in lines)
 
 

@@ -7,7 +7,7 @@ from soundstudy.results.rows import Row
 from soundstudy.results.units import counted, one_line
 
 _MEMORY = {
-    "process": "RAM is the whole process's memory, and flash the size of the model files.",
+    "process": "RAM is what the model adds to a process's memory; flash is the model files.",
     "firmware": "RAM and flash are the firmware's, stack included.",
 }
 _SCOPES = (("platform",), ("dataset",), ("model",), ("model", "platform"))
@@ -80,7 +80,7 @@ def _timing_note(row: Row) -> str:
     if not row["latency_source"]:
         return ""
     threads = f", {counted(int(row['threads']), 'thread')}" if row["threads"] else ""
-    how = "measured on" if row["latency_source"] == "measured" else "emulated, not measured:"
     return (
-        f"Times {how} {row['device']}{threads}, {row['timed_at'][:10]}. {_MEMORY[row['ram_kind']]}"
+        f"Times {row['latency_source']} on {row['timed_at'][:10]} ({row['device']}{threads}). "
+        + _MEMORY[row["ram_kind"]]
     )

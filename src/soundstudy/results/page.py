@@ -2,16 +2,17 @@
 
 import base64
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from soundstudy.results import units
 from soundstudy.results.answers import answers
-from soundstudy.results.columns import dataset_text
+from soundstudy.results.columns import DATASET, dataset_text
 from soundstudy.results.method import method
 from soundstudy.results.rows import Row, candidate_name, grouped
-from soundstudy.results.tables import class_table, report_tables
+from soundstudy.results.tables import Table, class_table, report_tables
 
 if TYPE_CHECKING:
     from soundstudy.results.plots.gallery import Plot
@@ -36,8 +37,9 @@ def page(rows: list[Row], pivot: bool, plots: "Sequence[Plot]", file_type: str) 
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=_plain,
     )
-    main, *details = report_tables(rows, pivot)
+    main, *details = map(_dataset_in_title, report_tables(rows, pivot))
     prefix = f"data:{_MEDIA_TYPES[file_type]};base64,"
     text = templates.get_template("report.html.j2").render(
         study=rows[0]["study"] or "Study",
@@ -55,9 +57,22 @@ def page(rows: list[Row], pivot: bool, plots: "Sequence[Plot]", file_type: str) 
     return text.encode()
 
 
+def _dataset_in_title(table: Table) -> Table:
+    """A column that says the same on every line would push the last ones off a laptop's screen."""
+    first, *others = dict.fromkeys(map(dataset_text, table.rows))
+    if others:
+        return table
+    kept = [column for column in table.columns if column != DATASET]
+    return replace(table, title=f"{table.title}: {first}", columns=kept)
+
+
 def _summary(rows: list[Row]) -> str:
     counts = [f"{len(group)} {group[0]['status']}" for group in grouped(rows, "status")]
     return f"{units.counted(len(rows), 'row')}: {', '.join(counts)}."
+
+
+def _plain(value: object) -> object:
+    return units.one_line(value) if type(value) is str else value
 
 
 def _by_class(rows: list[Row]) -> list[dict[str, object]]:

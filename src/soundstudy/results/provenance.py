@@ -1,6 +1,7 @@
 """Which software and which commit made a result."""
 
 import platform
+import re
 import subprocess
 from contextlib import suppress
 from functools import cache
@@ -30,12 +31,13 @@ def versions() -> dict[str, str]:
     return found
 
 
-@cache
 def git_commit(folder: Path) -> str | None:
     """Of the repository that holds the folder; it ends in `-dirty` if tracked files differ."""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
-        answer = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=10)
+        answer = subprocess.run(command, cwd=folder, capture_output=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return answer.stdout.strip() or None
+    commit = re.search(rb"^# branch\.oid ([0-9a-f]+)$", answer.stdout, re.MULTILINE)
+    is_dirty = any(not line.startswith(b"#") for line in answer.stdout.splitlines())
+    return commit[1].decode() + "-dirty" * is_dirty if commit else None

@@ -65,6 +65,8 @@ class AudioModel:
             return read_pcm(Path(clip), rate_hz)
         if isinstance(clip, dict):
             clip, own_hz = clip.get("audio"), int(clip.get("sample_rate_hz", rate_hz))
+        if not 1000 <= own_hz <= 768_000:
+            raise InputError(f"sample_rate_hz must be from 1000 to 768000, not {own_hz}.")
         samples = np.asarray(clip)
         if samples.dtype.kind not in "if" or samples.ndim != 1 or not samples.size:
             raise InputError("A clip must be a file's path or a 1-D array of mono samples.")
@@ -85,7 +87,7 @@ def _clips(audio: Any) -> list[Any]:
         )
     if not isinstance(audio, list | tuple | np.ndarray):
         return [audio]
-    is_one_clip = len(audio) and isinstance(audio[0], int | float | np.number)
+    is_one_clip = not len(audio) or isinstance(audio[0], int | float | np.number)
     return [audio] if is_one_clip else list(audio)
 
 

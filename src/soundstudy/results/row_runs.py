@@ -9,8 +9,10 @@ from pathlib import Path
 from soundstudy.hashing import digest
 from soundstudy.records.bundle import load_bundle
 from soundstudy.records.outcome import FoldResult, Outcome
-from soundstudy.results import tags
+from soundstudy.results import tags, views
 from soundstudy.results.accuracy import AVERAGED
+from soundstudy.results.markdown import bullets
+from soundstudy.results.notes import row_notes
 from soundstudy.results.predictions import predict, prediction_lines
 from soundstudy.results.pyfunc import save_model
 from soundstudy.results.rows import Row, candidate_name, row_name
@@ -34,7 +36,7 @@ class RowLogger:
     def log(self, key: str, resolved: bytes) -> Row:
         row = self._row
         described = {name: row[name] for name in (tags.STATUS, *_TAGGED)}
-        described |= {"marks": ", ".join(row["marks"]), "mlflow.note.content": row["reason"]}
+        described["marks"] = ", ".join(row["marks"])
         status = "FAILED" if row["status"] == "failed" else "FINISHED"
         with self._writer.open("row", row_name(row), described | {tags.KEY: key}, status) as run_id:
             row = row | {"run_id": run_id}
@@ -45,8 +47,17 @@ class RowLogger:
             if row["status"] == "ok":
                 row |= self._log_folds(run_id)
                 files |= self._result_files()
+            self._describe(row)
             self._connection.write(run_id, files | {tags.ROW_FILE: json.dumps(row).encode()})
         return row
+
+    def _describe(self, row: Row) -> None:
+        text = bullets(row_notes(row))
+        if uri := row["model_uri"]:
+            page = views.model_page(self._writer.experiment_id, uri.removeprefix("models:/"))
+            text = f"[The model and its .tflite files]({page}): `{uri}`\n\n{text}"
+        for key, value in texts({"mlflow.note.content": text}).items():
+            self._client.set_tag(row["run_id"], key, value, synchronous=True)
 
     def _params(self) -> dict[str, object]:
         params: dict[str, object] = {**self._cell}

@@ -30,7 +30,7 @@ KEYS = (
     *("ram_bytes", "ram_kind", "flash_bytes", "params", "macs"),
     *("within_budget", "budget_verdict", "budget_cpu_load", "budget_ram_bytes"),
     *("budget_flash_bytes", "energy_mj", "battery_days", "energy_source"),
-    *("ranked_by", "best", "tied_with_best", "difference", "difference_ci_low"),
+    *("ranked_by", "best", "best_model", "tied_with_best", "difference", "difference_ci_low"),
     *("difference_ci_high", "tied_with", "sweep", "sweep_winner"),
     *("quantisation_change", "quantisation_change_ci_low", "quantisation_change_ci_high"),
     *("clips", "sources", "fold_count", "seed_count", "voting", "validated_on", "checked_windows"),
@@ -70,8 +70,8 @@ def make_row(outcome: Outcome) -> Row:
 
 
 def row_name(row: Row) -> str:
-    leak = ", leaking" if row["leaking"] else ""
-    return f"{candidate_name(row)} on {row['platform']} ({row['dataset']}{leak})"
+    leak = "leaking: " if row["leaking"] else ""
+    return f"{leak}{candidate_name(row)} on {row['platform']} ({row['dataset']})"
 
 
 def candidate_name(row: Row) -> str:

@@ -2,16 +2,12 @@
 
 import json
 import math
-import os
-import platform
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
-
-import psutil
 
 from soundstudy.hashing import digest
 from soundstudy.results import tags
@@ -38,7 +34,11 @@ class RunWriter:
     def open(
         self, kind: str, name: str, run_tags: Mapping[str, object], status: str = "FINISHED"
     ) -> Iterator[str]:
-        own = {tags.KIND: kind, tags.FORMAT_VERSION: FORMAT_VERSION, tags.WRITER: _this_process()}
+        own = {
+            tags.KIND: kind,
+            tags.FORMAT_VERSION: FORMAT_VERSION,
+            tags.LOCK: self.connection.lock_name,
+        }
         client = self.connection.client
         run = client.create_run(
             self.experiment_id,
@@ -87,13 +87,21 @@ class RunWriter:
     def discard_abandoned(self) -> None:
         """Closes and deletes what a killed study, or a lost server, left half written."""
         for run in self.connection.runs(self.experiment_id, "attributes.status = 'RUNNING'"):
-            if tags.WRITER in run.data.tags and _is_abandoned(run):
+            lock_name = run.data.tags.get(tags.LOCK)
+            is_old = 1000 * time.time() - run.info.start_time > ABANDONED_AFTER_MS
+            # A live writer would be holding the lock that is ours now.
+            if lock_name == self.connection.lock_name or (lock_name and is_old):
                 self._discard(run.info.run_id)
 
     def _discard(self, run_id: str) -> None:
         client = self.connection.client
         for child in self.connection.runs(self.experiment_id, f"tags.`{tags.PARENT}` = '{run_id}'"):
             self._discard(child.info.run_id)
+        for model in client.search_logged_models(
+            [self.experiment_id], f"source_run_id = '{run_id}'"
+        ):
+            if model.status != "READY":
+                client.delete_logged_model(model.model_id)
         if client.get_run(run_id).info.lifecycle_stage == "active":
             client.set_terminated(run_id, "KILLED")
             client.delete_run(run_id)
@@ -119,20 +127,3 @@ def texts(values: Mapping[str, object], prefix: str = "") -> dict[str, str]:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             flat[safe_key(f"{prefix}{key}")] = text[:_MAX_VALUE_CHARACTERS]
     return flat
-
-
-def _this_process() -> str:
-    return f"{digest(platform.node())[:12]}:{os.getpid()}"
-
-
-def _is_abandoned(run: Any) -> bool:
-    writer = run.data.tags[tags.WRITER]
-    if writer == _this_process() or 1000 * time.time() - run.info.start_time > ABANDONED_AFTER_MS:
-        return True
-    host, _, process_id = writer.partition(":")
-    if not _this_process().startswith(f"{host}:"):
-        return False
-    try:
-        return psutil.Process(int(process_id)).status() == psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return isinstance(error, psutil.NoSuchProcess)

@@ -26,6 +26,9 @@ def select(rows: list[Row], conditions: Sequence[str], sort_keys: Sequence[str])
         chosen = known + [row for row in chosen if row.get(key) is None]
     if not chosen:
         raise InputError(f"None of the {len(rows)} rows has {' and '.join(conditions)}.")
+    if len(chosen) < len(rows):
+        note = f"The filter {' and '.join(conditions)} shows {len(chosen)} of {len(rows)} rows."
+        return [row | {"notes": [*row["notes"], note]} for row in chosen]
     return chosen
 
 

@@ -8,12 +8,11 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from urllib.parse import quote, urlencode
 
 import psutil
 
 from soundstudy.errors import InputError, StudyError
-from soundstudy.results import tags
+from soundstudy.results import tags, views
 from soundstudy.results.address import Address
 from soundstudy.results.connection import Connection
 from soundstudy.results.store import find_experiment
@@ -21,7 +20,6 @@ from soundstudy.results.store import find_experiment
 HOST = "127.0.0.1"
 USUAL_PORT = 5000
 _START_TIMEOUT_S = 180
-_COLUMNS = ("accuracy", "f1_macro", "latency_ms", "cpu_load", "ram_bytes", "flash_bytes")
 
 
 def runs_page(connection: Connection, study_name: str | None) -> str:
@@ -33,20 +31,11 @@ def runs_page(connection: Connection, study_name: str | None) -> str:
             experiments = connection.client.search_experiments()
             studies = [found for found in experiments if tags.LATEST_REPORT in found.tags]
             if not studies:
-                return "/#/experiments?workflowType=machine_learning"
+                return views.ALL_STUDIES_PAGE
             experiment = max(
                 studies, key=lambda study: _last_start_ms(connection, study.experiment_id)
             )
-    shown = [
-        *(f"metrics.`{key}`" for key in _COLUMNS),
-        *(f"tags.`{key}`" for key in ("latency_source", tags.STATUS, "marks")),
-    ]
-    query = {
-        "workflowType": "machine_learning",  # or a new browser lands on the GenAI page
-        "searchFilter": f"tags.{tags.LATEST} = 'true'",
-        "selectedColumns": ",".join(shown),
-    }
-    return f"/#/experiments/{experiment.experiment_id}/runs?{urlencode(query, quote_via=quote)}"
+    return views.study_page(experiment.experiment_id)
 
 
 @contextmanager

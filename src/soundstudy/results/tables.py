@@ -117,7 +117,8 @@ def _published_table(lines: list[Row]) -> Table:
         wanted += [ours, _from_paper(ours, key)]
     if any(key.endswith(("_ms", "_cycles")) for key in keys):
         wanted.append(replace(columns.SOURCE, title="our times"))
-    return make_table(f"Beside the figures published by {lines[0]['paper']}", wanted, lines)
+    note = "Our scores are per clip, or per window in a leaking row. A paper's protocol may differ."
+    return make_table(f"Beside the figures published by {lines[0]['paper']}", wanted, lines, [note])
 
 
 def _from_paper(ours: Column, key: str) -> Column:

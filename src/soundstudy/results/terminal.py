@@ -45,7 +45,8 @@ def table_text(rows: list[Row], width: int | None) -> str:
     main = main_table(rows)
     blocks = [[*_fitted(main, width)], [*_wrapped(main.notes, width)]]
     for table in published_tables(rows):
-        blocks.append([*_wrapped([table.title], width), *_fitted(table, width)])
+        title = f"{table.title}. {' '.join(table.notes)}"
+        blocks.append([*_wrapped([title], width), *_fitted(table, width)])
     picks = [f"{pick} Run {pick.run_id}" if pick.run_id else str(pick) for pick in answers(rows)]
     blocks.append(["Best within budget", *_wrapped(picks, width)] if picks else [])
     return "\n\n".join("\n".join(block) for block in blocks if block)

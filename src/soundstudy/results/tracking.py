@@ -10,7 +10,7 @@ from typing import Any, Self
 from soundstudy.errors import UnavailableError
 from soundstudy.hashing import digest
 from soundstudy.records.outcome import Outcome
-from soundstudy.results import sqlite_store, tags
+from soundstudy.results import sqlite_store, tags, views
 from soundstudy.results.address import store_address
 from soundstudy.results.comparison import compare
 from soundstudy.results.connection import Connection
@@ -29,6 +29,7 @@ class Tracker:
         self._name = study_name
         self._resolved = json.dumps(resolved, indent=2, ensure_ascii=False).encode()
         self._study_file = study_file.absolute()
+        self._commit = git_commit(self._study_file.parent)
         self._failure: UnavailableError | None = None
 
     def __enter__(self) -> Self:
@@ -71,10 +72,6 @@ class Tracker:
             self._mark_latest(writer, report_id, compared)
         return compared
 
-    @property
-    def _commit(self) -> str | None:
-        return git_commit(self._study_file.parent)
-
     @contextmanager
     def _using(self) -> Iterator[None]:
         if self._failure:
@@ -111,10 +108,7 @@ class Tracker:
             client.rename_experiment(found.experiment_id, retired)
             client.delete_experiment(found.experiment_id)
         location = self._connection.artifact_location
-        own = {
-            sqlite_store.ARTIFACTS_TAG: location,
-            "mlflow.experimentKind": "custom_model_development",
-        }
+        own = {sqlite_store.ARTIFACTS_TAG: location, **views.experiment_tags()}
         try:
             return client.create_experiment(self._name, location, texts(own))
         except MlflowException as error:

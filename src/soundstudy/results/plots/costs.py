@@ -23,9 +23,8 @@ def latency_by_stage(rows: list[Row]) -> Figure:
             if any(times):
                 keys[stage] = axes.barh(range(len(shown)), times, 0.7, left=ends, color=colour)
                 ends = ends + times
-        for position, (row, end) in enumerate(zip(shown, ends, strict=True)):
-            total = f" {units.milliseconds(row['latency_ms'])}"
-            axes.text(end, position, total, va="center")
+        totals = [units.milliseconds(row["latency_ms"]) for row in shown]
+        axes.bar_label(axes.barh(range(len(shown)), 0, left=ends), totals, padding=3)
         sources = (row["latency_source"] for row in shown)
         axes.set_title(canvas.panel_title(group, len(shown), *sources))
         axes.set_xlim(0, ends.max() * 1.15)
