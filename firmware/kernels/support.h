@@ -29,20 +29,20 @@ typedef float __attribute__((may_alias)) float32;
 KERNEL __attribute__((unused)) void copy_record(volatile uint32 *to, const volatile uint32 *from,
                                                 int plain, int packed) {
     uint32_t held[4], even, odd;
-    for (; plain >= 4; plain -= 4, from += 4, to += 4) {
+    for (int left = plain / 4; left > 0; left--, from += 4, to += 4) {
         UNROLLED for (int i = 0; i < 4; i++) held[i] = from[i];
         UNROLLED for (int i = 0; i < 4; i++) to[i] = held[i];
     }
-    while (plain--)
+    for (int left = plain % 4; left > 0; left--)
         *to++ = *from++;
 #define WIDEN(word, at)                                                                   \
     __asm__("sxtb16 %0, %2\n\tsxtb16 %1, %2, ror #8" : "=&r"(even), "=r"(odd) : "r"(word)); \
     to[at] = even, to[at + 1] = odd
-    for (; packed >= 4; packed -= 4, from += 4, to += 8) {
+    for (int left = packed / 4; left > 0; left--, from += 4, to += 8) {
         UNROLLED for (int i = 0; i < 4; i++) held[i] = from[i];
         UNROLLED for (int i = 0; i < 4; i++) { WIDEN(held[i], 2 * i); }
     }
-    for (; packed; packed--, to += 2) { WIDEN(*from++, 0); }
+    for (int left = packed % 4; left > 0; left--, to += 2) { WIDEN(*from++, 0); }
 }
 #endif
 

@@ -154,8 +154,8 @@ class Builder:
 
     def arithmetic(self, kind, a, b, activation=NONE):
         scale = max(self.scale(a), self.scale(b))
-        scale = scale if kind == "ADD" else 60 * self.scale(a) * self.scale(b)
-        options = (schema.AddOptionsT if kind == "ADD" else schema.MulOptionsT)(activation)
+        scale = scale if kind != "MUL" else 60 * self.scale(a) * self.scale(b)
+        options = getattr(schema, f"{kind.title()}OptionsT")(activation)
         shape = np.broadcast_shapes(self.shape(a), self.shape(b))
         return self.operator(kind, [a, b], shape, self.quantization(scale, activation), options)
 

@@ -58,7 +58,9 @@ def residual(b, x):
 def broadcast(b, x):
     shape = [b.pick(1, size) for size in b.shape(x)][_number(b, 0, 3) :]
     other = b.pick(x, b.constant(shape, x), b.constant(shape, x))
-    return b.arithmetic(b.pick("ADD", "MUL"), *b.pick((x, other), (other, x)), _activation(b))
+    return b.arithmetic(
+        b.pick("ADD", "SUB", "MUL"), *b.pick((x, other), (other, x)), _activation(b)
+    )
 
 
 def padding(b, x):

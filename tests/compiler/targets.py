@@ -14,7 +14,8 @@ ZIG_CC = [sys.executable, "-m", "ziglang", "cc"]
 STRICT = ["-std=c99", "-ffp-contract=off", "-Wall", "-Wextra", "-Werror", "-fno-sanitize=all"]
 ZIG_M4 = [*ZIG_CC, "-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp"]
 GCC_M4 = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
-FLASH, RAM, RAM_BYTES = 0x0800_0000, 0x2000_0000, 2**20
+FLASH, FLASH_BYTES = 0x0800_0000, 2**24
+RAM, RAM_BYTES = 0x2000_0000, 2**20
 GUARD = b"\xa5" * 64
 
 
@@ -82,7 +83,7 @@ class Chip:
         script = folder / "memory.ld"
         script.write_text(
             f"SECTIONS {{ . = {FLASH}; .text : {{ KEEP(*(.text*)) *(.rodata*) }}"
-            " /DISCARD/ : { *(.ARM.exidx*) } }"
+            " /DISCARD/ : { *(.ARM.ex*) } }"
         )
         flags = ["-g0", "-fomit-frame-pointer", "-nostdlib", f"-Wl,-e,{next(iter(codes))}_run"]
         command = [*compiler, *STRICT, *flags, "-T", script, "-o", self.elf]
@@ -92,15 +93,16 @@ class Chip:
             self.image = elf.get_section_by_name(".text").data()
             table = elf.get_section_by_name(".symtab")
             self.symbols = {symbol.name: symbol["st_value"] for symbol in table.iter_symbols()}
-        self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
-        self.cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
-        self.cpu.mem_map(FLASH, 2**24, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
-        self.cpu.mem_map(RAM, RAM_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
-        self.cpu.mem_write(FLASH, self.image)
 
     def outputs(self, prefix, inputs):
+        cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
+        cpu.ctl_set_cpu_model(arm_const.UC_CPU_ARM_CORTEX_M4)
+        cpu.mem_map(FLASH, FLASH_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
+        cpu.mem_map(RAM, RAM_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
+        cpu.mem_write(FLASH, self.image)
+        finish = FLASH + FLASH_BYTES - 16
+
         def run(before):
-            cpu, finish = self.cpu, FLASH + 2**24 - 16
             cpu.mem_write(RAM, before)
             cpu.reg_write(arm_const.UC_ARM_REG_R0, RAM + len(GUARD))
             cpu.reg_write(arm_const.UC_ARM_REG_SP, RAM + RAM_BYTES)

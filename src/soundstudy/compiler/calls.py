@@ -133,7 +133,7 @@ class CallWriter:
         elif isinstance(node, Convolution) and tiling:
             extent = stage.strip or node.extent
             if node not in self.listing.kernels:
-                code = tile_code(node, tiling, extent, source, target)
+                code = tile_code(node, tiling.shape, extent, source, target)
                 self.kernel(node, "convolution", extent=extent, code=code, **parameters)
             scratch = self.pointer(self.plan.scratch[node])
             arguments = start, end, scratch, part.first, part.count

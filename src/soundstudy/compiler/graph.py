@@ -2,7 +2,7 @@
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ _OPTIONS = {
     "MAX_POOL_2D": "Pool2DOptions",
     "AVERAGE_POOL_2D": "Pool2DOptions",
     "ADD": "AddOptions",
+    "SUB": "SubOptions",
     "MUL": "MulOptions",
     "CONCATENATION": "ConcatenationOptions",
     "SOFTMAX": "SoftmaxOptions",
@@ -80,6 +81,8 @@ class Operator:
     outputs: tuple[Tensor, ...]
     options: dict[str, Any]
     """By their names in the schema, for the operators that the compiler knows."""
+    unlisted_batch: int = 1
+    """How many images SPACE_TO_BATCH_ND has made of each one that the shapes list."""
 
     @property
     def label(self) -> str:
@@ -93,7 +96,7 @@ class Operator:
         if weights is None or not weights.shape or not self.outputs:
             return 0
         channels = weights.shape[-1 if self.kind == "DEPTHWISE_CONV_2D" else 0]
-        return self.outputs[0].size * weights.size // max(channels, 1)
+        return self.unlisted_batch * self.outputs[0].size * weights.size // max(channels, 1)
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,22 @@ def read_graph(content: bytes) -> Graph:
     )
 
 
+def _with_unlisted_batches(operators: list[Operator]) -> tuple[Operator, ...]:
+    """A file with an open batch size lists it as 1 even inside a dilated convolution."""
+    batches: dict[Tensor | None, int] = {}
+    counted = []
+    for operator in operators:
+        source, block = (*operator.inputs, None, None)[:2]
+        batch = 1 if operator.kind == "BATCH_TO_SPACE_ND" else batches.get(source, 1)
+        if operator.kind == "SPACE_TO_BATCH_ND" and source and block and operator.outputs:
+            unlisted = operator.outputs[0].shape[:1] == source.shape[:1]
+            if unlisted and block.data is not None and block.dtype == "int32":
+                batch = max(math.prod(block.data.ravel()[:MAX_RANK].tolist()), 1)
+        batches |= dict.fromkeys(operator.outputs, batch)
+        counted.append(replace(operator, unlisted_batch=batch))
+    return tuple(counted)
+
+
 class _DamageError(Exception):
     pass
 
@@ -166,7 +185,7 @@ class _Reader:
         self.place = "its inputs and outputs"
         inputs, outputs = self.named(main.InputsAsNumpy()), self.named(main.OutputsAsNumpy())
         _require(inputs and outputs, "it has none")
-        return Graph(self.tensors, tuple(operators), inputs, outputs)
+        return Graph(self.tensors, _with_unlisted_batches(operators), inputs, outputs)
 
     def spend(self, count: int) -> None:
         self.unread -= count

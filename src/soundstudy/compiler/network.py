@@ -137,7 +137,7 @@ def _choose(program: Program, ram: tuple[int, int], flash: tuple[int, int]) -> P
     for ram_bytes in ram:
         for flash_bytes in flash:
             for small in (False, True):
-                plan = planner(small).fastest_within(ram_bytes)
+                plan = planner(small).best_within(ram_bytes)
                 if plan and _flash_bytes(plan) <= flash_bytes:
                     return plan
     if plan:

@@ -61,12 +61,25 @@ class Elementwise(Node):
         return super().constant_bytes + self.parameters.get("table", np.empty(0)).nbytes
 
 
+@dataclass(frozen=True)
+class Margins:
+    """Padding or cropping of the one or two axes between the batch and the channels."""
+
+    input_shape: tuple[int, ...]
+    output_shape: tuple[int, ...]
+    before: tuple[int, ...]
+    block: tuple[int, ...] = ()
+    """By how much each axis is dealt out to, or collected from, the batch."""
+
+
 @dataclass(eq=False)
 class Move(Node):
     """Rearranges elements: fills the result if asked, then copies from the numbered sources."""
 
     copies: list[tuple[int, Copy]]
     fill: float | None = None
+    margins: Margins | None = None
+    """Set if a convolution could take the move's place."""
 
 
 @dataclass(frozen=True)

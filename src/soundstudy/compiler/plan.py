@@ -1,5 +1,6 @@
 """Chooses the stages of a program, trading cycles against RAM, and places their buffers."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,8 +13,8 @@ from soundstudy.compiler.nodes import Convolution, Elementwise, Node, Spatial, V
 from soundstudy.compiler.stages import Stage, keeps_channels, mixes_channels, stage_choices
 
 _MAX_FUSED_NODES = 4
-# Among plans this close to the fastest, the one with the least RAM wins.
-_CYCLE_TOLERANCE = 1.02
+# A plan may be this many per cent slower for each per cent of RAM that it saves.
+_RAM_EXPONENT = 0.1
 
 
 @dataclass
@@ -28,9 +29,8 @@ class Plan:
     private: dict[Node, Buffer] = field(default_factory=dict)
     scratch: dict[Node, Buffer] = field(default_factory=dict)
 
-    @property
-    def flash_bytes(self) -> int:
-        return sum(stage.flash_bytes for stage in self.stages)
+    def cost(self, ram_bytes: int) -> float:
+        return self.cycles * ram_bytes**_RAM_EXPONENT
 
 
 class Planner:
@@ -38,20 +38,18 @@ class Planner:
         self.program, self.tilings = program, tilings
         nodes = program.nodes
         self.written = {program.input: -1} | {node.result: at for at, node in enumerate(nodes)}
-        self.last_read = {value: at for at, node in enumerate(nodes) for value in node.sources}
-        self.last_read[program.output] = len(nodes)
+        reads = {value: at for at, node in enumerate(nodes) for value in node.sources}
+        self.last_read = self.written | reads | {program.output: len(nodes)}
         self.plans = self._search()
 
-    def fastest_within(self, ram_bytes: int) -> Plan | None:
-        best = None
-        for plan in reversed(self.plans):
-            if best is None:
-                good_enough = plan.cycles * _CYCLE_TOLERANCE
-            elif plan.cycles > good_enough:
-                break
-            ceiling = best.arena_bytes - 1 if best else ram_bytes
-            if plan.peak_bytes <= ceiling and self._placed(plan).arena_bytes <= ceiling:
-                best = plan
+    def best_within(self, ram_bytes: int) -> Plan | None:
+        best, lowest = None, math.inf
+        for plan in sorted(self.plans, key=lambda plan: plan.cost(plan.peak_bytes)):
+            if plan.peak_bytes <= ram_bytes and plan.cost(plan.peak_bytes) < lowest:
+                # Gaps between buffers can make the arena larger than the peak.
+                arena_bytes = self._placed(plan).arena_bytes
+                if arena_bytes <= ram_bytes and plan.cost(arena_bytes) < lowest:
+                    best, lowest = plan, plan.cost(arena_bytes)
         return best
 
     def smallest(self) -> Plan:

@@ -121,16 +121,18 @@ def stage_choices(
     for tiling in tilings.get(head) or [None]:
         fixed = tuple(nodes), (tiling, *tails), prepared
         # An int8 group starts at an even channel, as a pair of channels must stay together.
-        unit = math.lcm(tiling.tile.channels if tiling else 1, 1 if head.result.is_float else 2)
+        unit = math.lcm(
+            tiling.shape.tile.channels if tiling else 1, 1 if head.result.is_float else 2
+        )
         unit *= head.depth_multiplier if isinstance(head, Convolution) else 1
         grouped = len(nodes) > 1 or (isinstance(head, Convolution) and head.depthwise)
         for group in _pass_sizes(head.channels, unit) if grouped else [head.channels]:
             yield Stage(*fixed, group)
         if tiling and not grouped and not prepared:
             rows, columns = head.extent
-            strips = [(size, columns) for size in _pass_sizes(rows, tiling.tile.rows)]
+            strips = [(size, columns) for size in _pass_sizes(rows, tiling.shape.tile.rows)]
             if rows == 1:
-                strips = [(1, size) for size in _pass_sizes(columns, tiling.tile.columns)]
+                strips = [(1, size) for size in _pass_sizes(columns, tiling.shape.tile.columns)]
             yield from (Stage(*fixed, head.channels, strip) for strip in strips[:-1])
 
 

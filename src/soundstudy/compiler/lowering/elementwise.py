@@ -103,11 +103,11 @@ def _broadcast_strides(layer: Operands, source: Tensor) -> list[int]:
 
 
 def arithmetic(layer: Operands) -> Elementwise:
-    """ADD or MUL, with broadcasting."""
+    """ADD, SUB or MUL, with broadcasting."""
     (a, a_value), (b, b_value) = layer.input(0), layer.input(1)
     strides = _broadcast_strides(layer, a), _broadcast_strides(layer, b)
     parameters: dict[str, Any] = {
-        "kind": layer.operator.kind,
+        "sign": {"ADD": "+", "SUB": "-", "MUL": "*"}[layer.operator.kind],
         "loops": merge_loops(zip(layer.output.shape, *strides, strict=True)),
         "clamp": layer.clamp(),
         "zero_points": (a.zero_point, b.zero_point, layer.output.zero_point),

@@ -20,6 +20,10 @@ _RANGES = {
 }
 
 
+def refusal(operator: Operator, cause: str) -> UnsupportedError:
+    return UnsupportedError(f"{operator.label} cannot be compiled: {cause}.")
+
+
 class Operands:
     def __init__(self, operator: Operator, values: dict[Tensor, Value]) -> None:
         self.operator = operator
@@ -31,12 +35,9 @@ class Operands:
         self.result = Value(self.output.size, self.output.dtype)
         self.is_float = self.result.is_float
 
-    def refusal(self, cause: str) -> UnsupportedError:
-        return UnsupportedError(f"{self.operator.label} cannot be compiled: {cause}.")
-
     def require(self, condition: object, cause: str) -> None:
         if not condition:
-            raise self.refusal(cause)
+            raise refusal(self.operator, cause)
 
     def require_shape(self, expected: tuple[int, ...]) -> None:
         self.require(
@@ -70,7 +71,7 @@ class Operands:
     def tensor(self, position: int) -> Tensor:
         tensor = self.operator.inputs[position] if self.has(position) else None
         if tensor is None:
-            raise self.refusal(f"input {position} is missing")
+            raise refusal(self.operator, f"input {position} is missing")
         return tensor
 
     def input(self, position: int = 0, dtype: str | None = None) -> tuple[Tensor, Value]:
@@ -86,7 +87,7 @@ class Operands:
         tensor = self.tensor(position)
         data = tensor.data
         if data is None:
-            raise self.refusal(f"input {position} ('{tensor.name}') must be a constant")
+            raise refusal(self.operator, f"input {position} ('{tensor.name}') must be a constant")
         self.require(
             tensor.dtype in dtypes,
             f"constant '{tensor.name}' is {tensor.dtype}, not {dtypes[0]}. "

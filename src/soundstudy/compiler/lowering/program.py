@@ -1,14 +1,12 @@
 """Lowers a whole graph, and drops the work that its output does not depend on."""
 
-import itertools
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 
 from soundstudy.compiler.graph import Graph, Operator, Tensor
-from soundstudy.compiler.lowering import elementwise, movement, spatial
-from soundstudy.compiler.lowering.operands import Operands
-from soundstudy.compiler.nodes import Convolution, Move, Node, Spatial, Value, Window
+from soundstudy.compiler.lowering import elementwise, movement, simplify, spatial
+from soundstudy.compiler.lowering.operands import Operands, refusal
+from soundstudy.compiler.nodes import Node, Value
 from soundstudy.errors import UnsupportedError
 
 _RESHAPES = ("RESHAPE", "EXPAND_DIMS", "SQUEEZE")
@@ -33,6 +31,7 @@ _LOWERINGS: dict[str, Callable[[Operands], Node]] = {
     "RELU6": elementwise.relu6,
     "SOFTMAX": elementwise.softmax,
     "SPACE_TO_BATCH_ND": movement.interleave,
+    "SUB": elementwise.arithmetic,
     "TRANSPOSE": movement.transpose,
 }
 
@@ -58,10 +57,8 @@ def lower(graph: Graph) -> Program:
     nodes: list[Node] = []
     for operator in operators:
         if operator.kind not in _LOWERINGS and operator.kind not in _RESHAPES:
-            raise UnsupportedError(
-                f"{operator.label} cannot be compiled: the operator is not supported. "
-                f"Rebuild the model from these: {', '.join(sorted([*_LOWERINGS, *_RESHAPES]))}."
-            )
+            supported = ", ".join(sorted([*_LOWERINGS, *_RESHAPES]))
+            raise refusal(operator, f"it is not supported. Rebuild the model from: {supported}")
         layer = Operands(operator, values)
         layer.require(
             not (source.dynamic and source in operator.inputs),
@@ -69,18 +66,20 @@ def lower(graph: Graph) -> Program:
         )
         if operator.kind in _RESHAPES:
             value = layer.input()[1]
-            layer.require(value.size == layer.output.size, "it changes the number of elements")
+            layer.require(
+                value.size == layer.output.size,
+                f"its output has a dynamic or wrong shape, {layer.output.shape}, for "
+                f"{value.size:,} elements. Convert the model with a batch size of 1",
+            )
         else:
             nodes.append(_LOWERINGS[operator.kind](layer))
             value = layer.result
         values[layer.output] = value
     if not operators or not any(source in _data_inputs(operator) for operator in operators):
         raise UnsupportedError("no layer of the model leads from its input to its output.")
-    nodes = _fold_padding(nodes)
-    for node in nodes:
-        if isinstance(node, Spatial):
-            _lay_along_rows(node)
-    return Program(nodes, values[source], values[output], _chain(nodes))
+    nodes = simplify.fold_padding(simplify.fold_dilation(nodes))
+    simplify.lay_along_rows(nodes)
+    return Program(nodes, values[source], values[output], simplify.chain(nodes))
 
 
 def _data_inputs(operator: Operator) -> tuple[Tensor | None, ...]:
@@ -96,60 +95,3 @@ def _needed(graph: Graph) -> list[Operator]:
             wanted.update(_data_inputs(operator))
             operators.append(operator)
     return operators[::-1]
-
-
-def _readers(nodes: list[Node]) -> Counter[Value]:
-    return Counter(source for node in nodes for source in node.sources)
-
-
-def _fold_padding(nodes: list[Node]) -> list[Node]:
-    """Zero padding of rows and columns becomes part of the convolution that follows it."""
-    readers, folded = _readers(nodes), set()
-    for pad, node in itertools.pairwise(nodes):
-        if not (
-            isinstance(pad, Move)
-            and isinstance(node, Convolution)
-            and pad.operator.kind == "PAD"
-            and node.sources == [pad.result]
-            and readers[pad.result] == 1
-            and pad.fill == node.input_zero_point
-        ):
-            continue
-        layer = Operands(pad.operator, {})
-        shape, padded = layer.tensor(0).shape, layer.output.shape
-        if padded == (node.batch, *node.input_shape) and shape[::3] == padded[::3]:
-            _, top, left, _ = movement.margins(layer, 1, 4)[0]
-            padding = node.window.padding[0] + top, node.window.padding[1] + left
-            node.window = replace(node.window, padding=padding)
-            node.sources, node.input_shape = pad.sources, (shape[1], shape[2], shape[3])
-            folded.add(pad)
-    return [node for node in nodes if node not in folded]
-
-
-def _lay_along_rows(node: Spatial) -> None:
-    """A one-column image has the same elements as a one-row image, which kernels prefer."""
-    if node.input_shape[1] == node.output_shape[1] == 1:
-        node.input_shape = (1, node.input_shape[0], node.input_shape[2])
-        node.output_shape = (1, node.output_shape[0], node.output_shape[2])
-        node.extent = node.output_shape[:2]
-        node.window = Window(*(pair[::-1] for pair in astuple(node.window)))
-        if isinstance(node, Convolution):
-            node.weights = node.weights.swapaxes(1, 2)
-
-
-def _chain(nodes: list[Node]) -> set[Node]:
-    """Finds the chained nodes, and narrows each writer to what its reader uses."""
-    readers = _readers(nodes)
-    chained: set[Node] = set()
-    for reader, writer in itertools.pairwise(reversed(nodes)):
-        if (
-            isinstance(writer, Spatial)
-            and isinstance(reader, Spatial)
-            and reader.sources == [writer.result]
-            and readers[writer.result] == 1
-            and writer.batch == reader.batch == 1
-            and writer.output_shape == reader.input_shape
-        ):
-            writer.extent = reader.input_extent
-            chained.add(reader)
-    return chained

@@ -13,6 +13,7 @@ class Assembler:
     def __init__(self, is_float: bool) -> None:
         self.lines: list[str] = []
         self.nbytes = self.cycles = 0
+        self.box_bytes: list[int] = []
         self.positions = dict.fromkeys((INPUT_POINTER, RECORD_POINTER, OUTPUT_POINTER), 0)
         self._repeats, self._after_load = 1, False
         # Whichever bank does not hold the arithmetic keeps the loops' state.

@@ -16,9 +16,9 @@ from soundstudy.compiler.m4.assembler import (
     TEMPORARY,
     Assembler,
 )
-from soundstudy.compiler.m4.records import Constants
-from soundstudy.compiler.m4.schedule import INPUT, Product, schedule
-from soundstudy.compiler.m4.tiles import Box, Reduction, Run, Storage, Tile, boxes
+from soundstudy.compiler.m4.records import Constants, Rescaling
+from soundstudy.compiler.m4.schedule import INPUT, InTurn, Product, schedule
+from soundstudy.compiler.m4.tiles import Box, Reduction, Run, Tile, boxes
 from soundstudy.compiler.nodes import Convolution, Pair
 
 Ready = list[tuple[Product, str, str]]
@@ -35,7 +35,9 @@ def write_kernel(
     writer = (_FloatWriter if node.result.is_float else _IntegerWriter)(node, values, taps, source)
     writer.begin()
     for box in boxes(extent, taps.body.tile):
+        before = writer.code.nbytes
         writer.box(box, target)
+        writer.code.box_bytes.append(writer.code.nbytes - before)
     writer.end()
     return writer.code
 
@@ -44,6 +46,9 @@ class _Writer:
     registers: tuple[str, ...]
     """Operands take them from the front and accumulators from the back."""
     move: str
+    in_turn: InTurn
+    reserved: int
+    """Registers just before the accumulators that `multiply` uses."""
 
     def __init__(
         self, node: Convolution, values: Constants, taps: Reduction, source: Layout
@@ -52,6 +57,8 @@ class _Writer:
         self.storage, self.channels = taps.body.storage, taps.body.tile.channels
         self.code = Assembler(node.result.is_float)
         self.sums: list[str] = []
+        self.widened: dict[str, tuple[str, int]] = {}
+        """Registers that hold widened weights, each with their word's register and its part."""
         self.unset: dict[str, str] = {}
         """Accumulators that have yet to take their bias from another one."""
 
@@ -127,19 +134,15 @@ class _Writer:
 
     def run(self, run: Run, tile: Tile, start: int, weights: int) -> None:
         names = self.registers[: len(self.registers) - len(self.sums) - self.reserved]
-        for batch in schedule(run.products(tile), len(names), run.is_float):
+        for batch in schedule(run.products(tile), len(names), self.in_turn):
             for (kind, word), number in batch.loads:
                 pointer, base = (
                     (INPUT_POINTER, start) if kind == INPUT else (RECORD_POINTER, weights)
                 )
+                self.widened.pop(names[number], None)
                 self.code.load(names[number], pointer, base + 4 * word)
             self.multiply([(product, names[a], names[b]) for product, a, b in batch.products])
         self.finish_run()
-
-    @property
-    def reserved(self) -> int:
-        """Registers just before the accumulators that `multiply` uses."""
-        raise NotImplementedError
 
     def spare(self, number: int) -> str:
         return self.registers[-len(self.sums) - 1 - number]
@@ -163,48 +166,59 @@ class _IntegerWriter(_Writer):
     move = "mov"
 
     @property
-    def reserved(self) -> int:
-        return int(self.storage is Storage.BYTES)
+    def stacked(self) -> bool:
+        return self.values.stacked(self.channels)
+
+    def begin(self) -> None:
+        super().begin()
+        self.reserved = self.storage.packed and not self.stacked
+        self.in_turn = InTurn.WEIGHT if self.stacked else InTurn.NONE
 
     def multiply(self, ready: Ready) -> None:
-        stacked, widened = self.values.stacked(self.storage, self.channels), None
-        ready.sort(key=lambda item: (item[0].weight_word, item[0].unpacking, item[0].accumulator))
-        for product, source, weight in ready:
-            if self.storage is Storage.BYTES and not (stacked and product.unpacking):
-                if widened != (weight, product.unpacking):
-                    self.code.emit(
-                        f"sxtb16 {self.spare(0)}, {weight}" + ", ror #8" * product.unpacking
-                    )
-                widened, weight = (weight, product.unpacking), self.spare(0)
+        ready.sort(key=lambda item: (item[0].weight_word, -item[0].unpacking, item[0].accumulator))
+        if self.reserved:
+            self.widened.clear()
+        for product, source, word in ready:
+            weight, part = self.spare(0) if self.reserved else word, product.unpacking
+            narrow = self.storage.packed and not (self.stacked and part)
+            if narrow and self.widened.get(weight) != (word, part):
+                self.code.emit(f"sxtb16 {weight}, {word}" + ", ror #8" * part)
+                self.widened[weight] = word, part
             total = self.sums[product.accumulator]
             operands = f"{total}, {source}, {weight}, {self.addend(total)}"
             self.code.emit(f"smla{product.halves or 'd'} {operands}")
 
     def compute(self, tile: Tile, start: int, outputs: list[int], item_bytes: int) -> None:
+        words = self.values.header_words - 1
         with self.code.parked(OUTPUT_POINTER):
             self.accumulate(tile, start)
-            self.double()
+            if self.values.rescaling is Rescaling.QUICK:
+                self.double()
             for channel in range(self.channels):
-                for number, register in enumerate(self.registers[:3]):
-                    offset = 4 * (self.channels + 3 * channel + number)
+                for number, register in enumerate(self.registers[:words]):
+                    offset = 4 * (self.channels + words * channel + number)
                     self.code.load(register, RECORD_POINTER, offset)
                 for total in self.sums[channel :: self.channels]:
-                    (self.rescale_quickly if self.values.quick else self.rescale)(total)
+                    self.rescale(total)
                     self.clamp(total)
         for offset, total in sorted(zip(outputs, self.sums, strict=True)):
             self.code.store(total, offset, item_bytes)
 
     def double(self) -> None:
-        if self.values.stacked(self.storage, self.channels):
+        if self.stacked:
             for below, above in zip(self.sums[::2], self.sums[1::2], strict=True):
                 self.code.emit(f"sub {above}, {above}, {below}")
                 self.code.emit(f"asr {above}, {above}, #7")
-                self.code.emit(f"add {below}, {below}", nbytes=2)
-        elif self.values.quick and not self.values.doubled(self.storage):
-            for total in self.sums:
-                self.code.emit(f"add {total}, {total}", nbytes=2)
+        for total in self.sums[:: 1 + self.stacked]:
+            self.code.emit(f"add {total}, {total}", nbytes=2)
 
-    def rescale_quickly(self, total: str) -> None:
+    def rescale(self, total: str) -> None:
+        if self.values.rescaling is Rescaling.GENERAL:
+            self.rescale_generally(total)
+            return
+        if self.values.rescaling is Rescaling.COMMON_SHIFT:
+            self.code.emit(f"smmla {total}, {total}, {', '.join(self.registers[:2])}")
+            return
         multiplier, right, rounding, temporary = self.registers[:4]
         # Negative halves round down, which cannot matter if negative results are clamped.
         if self.node.clamp[0] < self.node.output_zero_point:
@@ -213,7 +227,7 @@ class _IntegerWriter(_Writer):
         self.code.emit(f"smmlar {total}, {total}, {multiplier}, {rounding}")
         self.code.emit(f"asr {total}, {total}, {right}")
 
-    def rescale(self, total: str) -> None:
+    def rescale_generally(self, total: str) -> None:
         multiplier, right, left, low = self.registers[:4]
         for instruction in (
             f"lsl {total}, {total}, {left}",
@@ -234,7 +248,9 @@ class _IntegerWriter(_Writer):
 
     def clamp(self, total: str) -> None:
         low, high = self.node.clamp
-        if low == -128 or high == 127:
+        if self.values.common_shift:
+            self.code.emit(f"ssat {total}, #8, {total}, asr #{self.values.common_shift}")
+        elif low == -128 or high == 127:
             self.code.emit(f"ssat {total}, #8, {total}")
         if low > -128:
             self.limit(total, "lt", f"#{low}")
@@ -245,6 +261,7 @@ class _IntegerWriter(_Writer):
 class _FloatWriter(_Writer):
     registers = tuple(f"s{number}" for number in range(32))
     move = "vmov.f32"
+    in_turn = InTurn.ACCUMULATOR
     reserved = 2
     pending: tuple[str, str] | None = None
 

@@ -3,6 +3,7 @@
 A load costs two cycles, but one if it follows another, so loads are issued in batches.
 """
 
+import enum
 import functools
 from collections import defaultdict, deque
 from typing import NamedTuple
@@ -29,26 +30,32 @@ class Batch(NamedTuple):
     """Each with the numbers of its input's and its weight's register."""
 
 
+class InTurn(enum.Enum):
+    """Which products must keep their order."""
+
+    NONE = "integer sums do not depend on it"
+    ACCUMULATOR = "float rounding does"
+    WEIGHT = "a word is used whole before it is widened in place"
+
+
 @functools.lru_cache(maxsize=4096)
-def schedule(products: tuple[Product, ...], registers: int, keep_order: bool) -> list[Batch]:
-    """With `keep_order`, each accumulator takes its taps in order, as float rounding demands."""
-    orders = (
-        sorted(products),
-        sorted(products, key=lambda p: (p.input_word, p.tap)),
-        sorted(products, key=lambda p: (p.tap, p.weight_word)),
-    )
+def schedule(products: tuple[Product, ...], registers: int, in_turn: InTurn) -> list[Batch]:
+    orders = [sorted(products, key=lambda p: (p.tap, p.weight_word, -p.unpacking))]
+    if in_turn is not InTurn.WEIGHT:
+        orders += [sorted(products), sorted(products, key=lambda p: (p.input_word, p.tap))]
     return min(
-        (_batches(order, registers, keep_order) for order in orders),
+        (_batches(order, registers, in_turn) for order in orders),
         key=lambda batches: sum(len(batch.loads) + bool(batch.loads) for batch in batches),
     )
 
 
-def _batches(order: list[Product], registers: int, keep_order: bool) -> list[Batch]:
+def _batches(order: list[Product], registers: int, in_turn: InTurn) -> list[Batch]:
     operands = [((INPUT, p.input_word), (WEIGHT, p.weight_word)) for p in order]
     uses: dict[Operand, list[int]] = defaultdict(list)
     turns: dict[int, deque[int]] = defaultdict(deque)
+    queues = [p.weight_word if in_turn is InTurn.WEIGHT else p.accumulator for p in order]
     for index, pair in enumerate(operands):
-        turns[order[index].accumulator].append(index)
+        turns[queues[index]].append(index)
         for operand in pair:
             uses[operand].append(index)
     waiting = dict.fromkeys(range(len(order)))
@@ -68,8 +75,8 @@ def _batches(order: list[Product], registers: int, keep_order: bool) -> list[Bat
                 held[operand] = free.pop(0)
                 batch.loads.append((operand, held[operand]))
         for index in sorted(i for operand in held if operand[0] == INPUT for i in uses[operand]):
-            (source, weight), turn = operands[index], turns[order[index].accumulator]
-            if weight in held and (not keep_order or turn[0] == index):
+            (source, weight), turn = operands[index], turns[queues[index]]
+            if weight in held and (in_turn is InTurn.NONE or turn[0] == index):
                 batch.products.append((order[index], held[source], held[weight]))
                 turn.popleft()
                 uses[source].remove(index)

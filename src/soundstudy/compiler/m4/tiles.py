@@ -1,6 +1,5 @@
 """The geometry of a tile: the outputs that are summed together in registers, and their taps."""
 
-import enum
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,12 +20,13 @@ class Tile(NamedTuple):
         return [(row, column) for row in range(self.rows) for column in range(self.columns)]
 
 
-class Storage(enum.Enum):
+class Storage(NamedTuple):
     """How weights reach the registers. Each eight bytes of flash stall unless they are cached."""
 
-    WORDS = "read from flash as they are used: int16 pairs or floats"
-    BYTES = "read from flash as int8 and widened in registers"
-    COPIED = "copied to RAM, and widened, once for each tile of channels"
+    packed: bool
+    """The kernel reads int8 weights and widens them itself; else it reads int16 or float."""
+    copied: bool
+    """Each tile of channels' weights is first copied to RAM, and widened if need be."""
 
 
 class Box(NamedTuple):
@@ -106,12 +106,12 @@ class Run:
     def operand_count(self) -> int:
         """Weight operands of all channels; even, as int8 weights are stored two to a word."""
         count = len(self.tap_pairs) * self.tile.channels
-        return count if self.is_float or self.storage is Storage.WORDS else count + count % 2
+        return count + count % 2 * (any(self.storage) and not self.is_float)
 
     @property
     def nbytes(self) -> int:
         """Of the weights, as the kernel reads them."""
-        return self.operand_count * (2 if self.storage is Storage.BYTES else 4)
+        return self.operand_count * (2 if self.storage.packed else 4)
 
     def products(self, tile: Tile) -> tuple[Product, ...]:
         """For the run's own tile, or a smaller one at an edge."""
@@ -119,7 +119,7 @@ class Run:
         for at, pair in enumerate(self.tap_pairs):
             for tap, half in zip(pair, "bt", strict=True):
                 places[tap, -1], places[-1, tap] = (at, "b" + half), (at, "t" + half)
-        per_word = 2 if self.storage is Storage.BYTES else 1
+        per_word = 2 if self.storage.packed else 1
         products = []
         for number, pixel in enumerate(tile.pixels):
             for word, (low, high) in self._words_read(pixel).items():
@@ -163,8 +163,8 @@ def reduction(
 ) -> Reduction:
     """Writes out as many taps as `max_taps` allows, and loops over the rest."""
     loops, is_float = tap_loops(node, source), node.result.is_float
-    # Where even two taps are too many, a pair must still stay together.
-    max_taps = max(max_taps, 3)
+    # A pair of int8 taps must stay together, and an odd one may follow.
+    max_taps = max(max_taps, 1 if is_float else 3)
     level = next(at for at, loop in enumerate(loops) if loop.taps <= max_taps)
     turns, stride, taps = loops[level]
     # The input pointer must stay on a word.

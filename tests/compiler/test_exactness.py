@@ -1,0 +1,192 @@
+"""Generated code against TFLite Micro, on an emulated Cortex-M4 and on the host."""
+
+import contextlib
+import shutil
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from soundstudy.compiler.graph import read_graph
+from soundstudy.compiler.network import compile_network
+from soundstudy.errors import UnsupportedError
+from tests.compiler.builder import NONE, RELU6, Builder
+from tests.compiler.random_graphs import STEPS, random_graph
+from tests.compiler.targets import GCC_M4, Chip, Host, random_inputs, reference_outputs
+
+RAM_BYTES, FLASH_BYTES = 2**19, 2**22
+FLOAT_TOLERANCE = 1e-5
+
+
+def mobilenet(dtype):
+    b = Builder((1, 25, 19, 1), dtype)
+    x = b.conv(b.input, 13, (3, 3), (2, 2))
+    for channels, stride in (71, 1), (130, 2), (45, 1):
+        x = b.conv(b.depthwise(x, 1, (3, 3), (stride, stride)), channels, (1, 1), activation=RELU6)
+    return b.finish(b.dense(b.reshape(b.reduce(x, "MEAN", [1, 2]), (1, -1)), 11))
+
+
+def long_kernels(dtype):
+    """Rows that lie beyond a load's reach, and kernels too long to write out."""
+    b = Builder((1, 1, 2400, 1), dtype)
+    x = b.conv(b.input, 5, (1, 161), (1, 2))
+    x = b.conv(x, 6, (1, 67), (1, 7), activation=NONE)
+    return b.finish(b.depthwise(x, 1, (1, 131), dilation=(1, 2)))
+
+
+def deep_kernels(dtype):
+    b = Builder((1, 9, 9, 53), dtype)
+    x = b.conv(b.input, 10, (5, 5), dilation=(2, 1), activation=NONE)
+    return b.finish(b.dense(b.reshape(b.conv(x, 37, (3, 3)), (1, -1)), 7))
+
+
+def skipped_pixels(dtype):
+    b = Builder((1, 21, 14, 2), dtype)
+    x = b.conv(b.pool(b.conv(b.input, 6, (3, 3)), "MAX", (1, 2), (2, 2)), 5, (1, 1), (2, 3))
+    return b.finish(b.depthwise(x, 2, (3, 1), (1, 2)))
+
+
+def causal_sequence(dtype):
+    """As Keras converts a Conv1D."""
+    b = Builder((1, 40, 5), dtype)
+    x = b.reshape(b.pad(b.input, [[0, 0], [4, 0], [0, 0]]), (1, 1, 44, 5))
+    x = b.reshape(b.conv(x, 6, (1, 3), same=False, dilation=(1, 2)), (1, 40, 1, 6))
+    return b.finish(b.pool(x, "MAX", (2, 1), (2, 1)))
+
+
+def dead_channels(dtype):
+    b = Builder((1, 6, 6, 3), dtype)
+    x = b.conv(b.input, 6, (3, 3))
+    if dtype == "int8":
+        weights, bias = (b.graph.tensors[at] for at in b.graph.operators[0].inputs[1:])
+        scales = np.float32([2e-3, 1e-9, 3e-3, 1e-10, 1e-20, 2e-3])
+        weights.quantization.scale, bias.quantization.scale = scales, scales * b.scale(b.input)
+        weights.quantization.zeroPoint = bias.quantization.zeroPoint = [0] * 6
+        b.model.buffers[bias.buffer].data = np.int32([9, 2**30, 5, -(2**30), 7, 0]).view(np.uint8)
+    return b.finish(x)
+
+
+NAMED = [mobilenet, long_kernels, deep_kernels, skipped_pixels, causal_sequence, dead_channels]
+CASES = {f"{make.__name__}_{t}": (make, t) for make in NAMED for t in ("int8", "float32")}
+CASES |= {f"int8_{seed}": (random_graph, seed, "int8") for seed in range(4 * len(STEPS))}
+CASES |= {f"extreme_{n}": (random_graph, 100 + n, "int8", True) for n in range(3 * len(STEPS))}
+CASES |= {f"float_{n}": (random_graph, 200 + n, "float32") for n in range(2 * len(STEPS))}
+
+
+def compile_squeezed(graph, prefix, turn):
+    """In turn: with room to spare, in the least RAM that works, and short of flash."""
+    code = compile_network(graph, prefix, RAM_BYTES, FLASH_BYTES)
+    with contextlib.suppress(UnsupportedError):
+        while turn % 3 == 1:
+            code = compile_network(graph, prefix, code.arena_bytes * 3 // 4, FLASH_BYTES)
+        if turn % 3 == 2:
+            code = compile_network(graph, prefix, RAM_BYTES, code.flash_bytes - 1)
+    return code
+
+
+@dataclass
+class Suite:
+    codes: dict
+    inputs: dict
+    expected: dict
+
+    @classmethod
+    def of(cls, contents, compile_one=compile_squeezed):
+        suite = cls({}, {}, {})
+        for turn, (name, content) in enumerate(contents.items()):
+            suite.codes[name] = code = compile_one(read_graph(content), name, turn)
+            suite.inputs[name] = random_inputs(code.input, np.random.default_rng(turn))
+            suite.expected[name] = reference_outputs(content, suite.inputs[name])
+        return suite
+
+    def check(self, target, name):
+        outputs, expected = target.outputs(name, self.inputs[name]), self.expected[name]
+        if expected.dtype == np.int8:
+            np.testing.assert_array_equal(outputs, expected, err_msg=name)
+        else:
+            tolerance = FLOAT_TOLERANCE * max(np.abs(expected).max(), 1)
+            np.testing.assert_allclose(outputs, expected, rtol=0, atol=tolerance, err_msg=name)
+
+
+@pytest.fixture(scope="module")
+def suite():
+    return Suite.of({name: make(*arguments) for name, (make, *arguments) in CASES.items()})
+
+
+@pytest.fixture(scope="module")
+def chip(suite, tmp_path_factory):
+    return Chip(suite.codes, tmp_path_factory.mktemp("chip"))
+
+
+@pytest.fixture(scope="module")
+def host(suite, tmp_path_factory):
+    return Host(suite.codes, tmp_path_factory.mktemp("host"))
+
+
+def test_the_chip_gives_what_tflite_micro_gives(suite, chip):
+    for name in CASES:
+        suite.check(chip, name)
+
+
+def test_the_host_gives_the_same_bits_as_the_chip(suite, chip, host):
+    differing = [
+        name
+        for name, inputs in suite.inputs.items()
+        if host.outputs(name, inputs).tobytes() != chip.outputs(name, inputs).tobytes()
+    ]
+    assert not differing
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        "smmla r",
+        "smmlar r",
+        "smull r",
+        "ror #8\\n",
+        "asr r9, r9, #7",
+        "smlatb",
+        "copy_record(scratch",
+    ],
+)
+def test_the_graphs_reach_each_kind_of_code(suite, sign):
+    assert any(sign in code.source for code in suite.codes.values())
+
+
+def test_most_graphs_have_outputs_that_could_show_a_fault(suite):
+    varied = [len(np.unique(expected)) > 8 for expected in suite.expected.values()]
+    assert np.mean(varied) > 0.7
+
+
+@pytest.mark.skipif(not shutil.which(GCC_M4[0]), reason="arm-none-eabi-gcc is not installed")
+@pytest.mark.parametrize("level", ["-O0", "-O2", "-Os"])
+def test_gcc_builds_it_without_warnings_or_libraries(suite, level, tmp_path):
+    names = [f"{kind}_{n}" for kind in ("int8", "float") for n in range(len(STEPS))]
+    target = Chip({name: suite.codes[name] for name in names}, tmp_path, (*GCC_M4, level))
+    for name in names:
+        suite.check(target, name)
+
+
+def test_published_models_are_exact_within_half_the_chip(reference, tmp_path):
+    suite = Suite.of(
+        {path.stem: path.read_bytes() for path in sorted((reference / "models").glob("*.tflite"))},
+        lambda graph, name, _: compile_network(graph, name, 63_000, 500_000),
+    )
+    target = Chip(suite.codes, tmp_path)
+    for name in suite.codes:
+        suite.check(target, name)
+    assert suite.codes["stride_ds_24_random"].arena_bytes < 11_000
+
+
+@pytest.mark.parametrize("kind", ["LOGISTIC", "SOFTMAX", "RELU", "RELU6", "QUANTIZE"])
+def test_every_int8_value_is_exact_at_extreme_scales(kind, tmp_path):
+    builders = {f"scale{seed}": Builder((1, 64, 4), seed=seed, extreme=True) for seed in range(6)}
+    contents = {name: b.finish(b.unary(kind, b.input)) for name, b in builders.items()}
+    suite = Suite.of(contents)
+    target = Host(suite.codes, tmp_path)
+    ascending = np.arange(-128, 128, dtype=np.int8)
+    inputs = np.stack([ascending.reshape(1, 64, 4), ascending.reshape(1, 4, 64).swapaxes(1, 2)])
+    for name, content in contents.items():
+        np.testing.assert_array_equal(
+            target.outputs(name, inputs), reference_outputs(content, inputs)
+        )
