@@ -139,8 +139,8 @@ def _read_tensors(path: Path, shape: tuple[int, ...], dtype: str) -> NDArray[Any
 def _print_layers(result: "Profile") -> None:
     rows = [
         (
-            "".join(filter(str.isprintable, layer.name))[-_NAME_WIDTH:],
-            "".join(filter(str.isprintable, layer.operator)),
+            _short(layer.name),
+            _short(layer.operator),
             *map(_whole, (layer.macs, layer.cycles)),
             "" if layer.cycles_per_mac is None else f"{layer.cycles_per_mac:.2f}",
             *map(_whole, (layer.ram_bytes, layer.flash_bytes)),
@@ -177,6 +177,13 @@ def _summary(result: "Profile") -> Iterator[str]:
     else:
         scope = " (memory only: a bare graph has no hop)" if result.cpu_load is None else ""
         yield f"verdict    {result.verdict}{scope}"
+
+
+def _short(name: str) -> str:
+    """The converter joins the names of merged layers, each as model/layer/operation."""
+    parts = name.split(";")[0].split("/")
+    shown = "".join(filter(str.isprintable, "/".join(parts[1:] if len(parts) > 2 else parts)))
+    return shown if len(shown) <= _NAME_WIDTH else f"{shown[: _NAME_WIDTH - 3]}..."
 
 
 def _whole(number: int | None) -> str:

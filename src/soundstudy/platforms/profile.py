@@ -1,7 +1,7 @@
 """What a model costs on a platform, found without training it."""
 
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -113,7 +113,8 @@ def profile_untimed_graph(tflite: bytes, platform: PlatformSettings) -> Profile:
 
 
 def profile_with_runner(bundle: Bundle, platform: PlatformSettings) -> Profile:
-    platform.precheck(bundle)
+    if finding := platform.precheck(bundle):
+        bundle = replace(bundle, notes=(*bundle.notes, finding))
     with closing(platform.open()) as runner:
         timing = runner.time(bundle, noise_windows(bundle))
     layers = [layer for stage in bundle.stages for layer in _layers(read_graph(stage.tflite))]

@@ -104,6 +104,10 @@ def test_gcc_builds_it_without_warnings_and_the_chip_gives_the_same_scores(
     sources = ["readme.c", *exported.glob("small_int8*.c")]
     build("arm-none-eabi-gcc", *flags, f"-I{exported}", "-c", *sources, folder=tmp_path)
 
+    # Nothing else is linked in, not even memset.
+    alone = ["-nostdlib", "-Wl,-e,small_int8_push", *tmp_path.glob("small_*.o")]
+    build("arm-none-eabi-gcc", *CORTEX_M4, *alone, folder=tmp_path)
+
     bundle, chip = bundles["small_int8"], stm32(stack_bytes=4096)
     windows = windows_of(bundle)
     expected = chip.open().score(bundle, windows).scores

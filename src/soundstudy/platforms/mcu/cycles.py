@@ -8,7 +8,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from unicorn import Uc, arm_const
+from unicorn import arm_const
+from unicorn.unicorn_py3.unicorn import Uc
 
 from soundstudy.platforms.mcu.chip import Flash
 from soundstudy.platforms.mcu.pipeline import time_run

@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import unicorn
-from unicorn import Uc, UcError, arm_const
+from unicorn import arm_const
+from unicorn.unicorn_py3.unicorn import Uc, UcError
 
 from soundstudy.platforms.mcu.chip import Chip
 from soundstudy.platforms.mcu.cycles import CycleCounter
@@ -44,7 +45,7 @@ class Emulator:
         self.cpu.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._on_bad_access)
         self._counter: CycleCounter | None = None
         self._idle_hook: int | None = None
-        self._idle_visits = 0
+        self._idle = self._idle_visits = 0
         self._sections: dict[int, str] = {}
 
     def load(self, firmware: Firmware) -> None:
