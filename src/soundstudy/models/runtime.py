@@ -6,8 +6,7 @@ import os
 def configure(threads: int = 1, gpu_sharers: int = 1) -> None:
     """Call before TensorFlow is imported. `gpu_sharers` counts the jobs on this machine."""
     os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
-    # A negative count runs operations on the calling thread, which saves a hand-over per step.
-    os.environ["TF_NUM_INTEROP_THREADS"] = "-1" if threads == 1 else "1"
+    os.environ["TF_NUM_INTEROP_THREADS"] = "1"
     os.environ["OMP_NUM_THREADS"] = str(threads)
     if gpu_sharers > 1:
         # Otherwise the first job takes all of the GPU's memory.
