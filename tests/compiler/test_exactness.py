@@ -54,6 +54,14 @@ def causal_sequence(dtype):
     return b.finish(b.pool(x, "MAX", (2, 1), (2, 1)))
 
 
+def padding_with_a_value(dtype):
+    b = Builder((1, 5, 4, 1), dtype)
+    value = b.tensor([1], dtype, b.same(b.input), [-70])
+    margins = b.integers([[0, 0], [1, 2], [2, 0], [0, 0]])
+    x = b.conv(b.operator("PADV2", [b.input, margins, value], (1, 8, 6, 1)), 3, (3, 3))
+    return b.finish(b.operator("EXPAND_DIMS", [x, b.integers([0])], (1, 1, 8, 6, 3)))
+
+
 def dead_channels(dtype):
     b = Builder((1, 6, 6, 3), dtype)
     x = b.conv(b.input, 6, (3, 3))
@@ -66,7 +74,15 @@ def dead_channels(dtype):
     return b.finish(x)
 
 
-NAMED = [mobilenet, long_kernels, deep_kernels, skipped_pixels, causal_sequence, dead_channels]
+NAMED = [
+    mobilenet,
+    long_kernels,
+    deep_kernels,
+    skipped_pixels,
+    causal_sequence,
+    padding_with_a_value,
+    dead_channels,
+]
 CASES = {f"{make.__name__}_{t}": (make, t) for make in NAMED for t in ("int8", "float32")}
 CASES |= {f"int8_{seed}": (random_graph, seed, "int8") for seed in range(4 * len(STEPS))}
 CASES |= {f"extreme_{n}": (random_graph, 100 + n, "int8", True) for n in range(3 * len(STEPS))}
@@ -151,6 +167,11 @@ def test_the_host_gives_the_same_bits_as_the_chip(suite, chip, host):
 )
 def test_the_graphs_reach_each_kind_of_code(suite, sign):
     assert any(sign in code.source for code in suite.codes.values())
+
+
+def test_dead_channels_do_not_cost_a_layer_its_quick_rescaling():
+    code = compile_network(read_graph(dead_channels("int8")), "dead", RAM_BYTES, FLASH_BYTES)
+    assert "smull" not in code.source
 
 
 def test_most_graphs_have_outputs_that_could_show_a_fault(suite):

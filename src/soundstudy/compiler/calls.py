@@ -52,9 +52,19 @@ class Listing:
     order: list[tuple[Node, int]] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class _Part:
+    """What one pass computes: a strip of one image, for `count` output channels."""
+
+    image: int
+    corner: Pair
+    first: int
+    count: int
+
+
 class CallWriter:
-    def __init__(self, plan: Plan, prefix: str) -> None:
-        self.plan, self.prefix, self.listing = plan, prefix, Listing()
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.listing = plan, Listing()
         self.calls: list[Call] = []
 
     def write(self) -> Listing:
@@ -117,7 +127,7 @@ class CallWriter:
                         self.spatial_pass(stage, position, following, part)
 
     def spatial_pass(
-        self, stage: Stage, position: int, following: Stage | None, part: "_Part"
+        self, stage: Stage, position: int, following: Stage | None, part: _Part
     ) -> None:
         node, tiling = stage.nodes[position], stage.tilings[position]
         assert isinstance(node, Spatial)
@@ -140,7 +150,7 @@ class CallWriter:
             self.calls.append((self.listing.kernels[node].name, arguments))
 
     def source(
-        self, stage: Stage, position: int, node: Spatial, part: "_Part"
+        self, stage: Stage, position: int, node: Spatial, part: _Part
     ) -> tuple[Pointer, Layout]:
         """Where a node reads this part, after the calls that bring it there."""
         private = stage.inputs[position]
@@ -171,7 +181,7 @@ class CallWriter:
         return end, private
 
     def target(
-        self, stage: Stage, position: int, node: Spatial, following: Stage | None, part: "_Part"
+        self, stage: Stage, position: int, node: Spatial, following: Stage | None, part: _Part
     ) -> tuple[Pointer, Layout]:
         """Where a node writes this part, after the call that pads the place for its reader."""
         if position + 1 < len(stage.nodes):
@@ -189,13 +199,3 @@ class CallWriter:
                 self.fill(start, target, reader.input_zero_point)
         offset = part.image * target.size + target.offset(*part.corner, offset_part.first)
         return start.moved(target.origin + offset, target.item_bytes), target
-
-
-@dataclass(frozen=True)
-class _Part:
-    """What one pass computes: a strip of one image, for `count` output channels."""
-
-    image: int
-    corner: Pair
-    first: int
-    count: int

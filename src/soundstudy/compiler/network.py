@@ -64,7 +64,7 @@ def compile_network(
     ram = min(ram_budget_bytes or ram_limit_bytes, ram_limit_bytes), ram_limit_bytes
     flash = min(flash_budget_bytes or flash_limit_bytes, flash_limit_bytes), flash_limit_bytes
     plan = _choose(program, ram, flash)
-    listing = CallWriter(plan, prefix).write()
+    listing = CallWriter(plan).write()
     symbols = {node: f"{prefix}_layer{node.operator.index}" for node in program.nodes}
     layers = tuple(
         Layer(

@@ -118,7 +118,8 @@ def stage_choices(
     if not isinstance(head, Spatial):
         yield Stage((head,))
         return
-    for tiling in tilings.get(head) or [None]:
+    choices: Sequence[Tiling | None] = tilings[head] if head in tilings else (None,)
+    for tiling in choices:
         fixed = tuple(nodes), (tiling, *tails), prepared
         # An int8 group starts at an even channel, as a pair of channels must stay together.
         unit = math.lcm(

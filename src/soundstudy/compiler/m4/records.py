@@ -93,6 +93,7 @@ def _simplify_dead_channels(
     shift: NDArray[np.int64],
 ) -> None:
     """Training leaves channels whose output is constant, with scales that would slow a layer."""
+    shift[multiplier == 0] = -31
     reach, usual = 128 * np.abs(weights).sum(axis=1), int(np.clip(shift.max(), -12, -1))
     low, high = (end - node.output_zero_point for end in node.clamp)
     for channel in np.flatnonzero((shift < usual) & (reach + np.abs(bias) < 2**31)):

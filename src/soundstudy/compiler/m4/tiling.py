@@ -161,8 +161,9 @@ class _Search:
             nbytes, widened = records.record_bytes(values, taps), records.widened_words(taps)
             per_tile, per_call = fetch_cycles(shape.storage, nbytes, widened > 0)
             in_all = code.nbytes + _CALLER_BYTES + _COPIER_BYTES * shape.storage.copied
-            refilled = in_all * (calls if in_all > CODE_CACHE_BYTES else 1)
+            refilled: float = in_all * (calls if in_all > CODE_CACHE_BYTES else 1)
             if code.box_bytes[0] > CODE_CACHE_BYTES:
+                # Each tile refills the cache, and an inner loop may not stay in it either.
                 turns = math.prod(loop.turns for loop in taps.loops)
                 refilled += calls * tiles[0] * code.box_bytes[0] * (1 + (turns - 1) / 8)
             cycles += calls * (code.cycles + per_tile * sum(tiles))
