@@ -118,7 +118,7 @@ def stage_choices(
     if not isinstance(head, Spatial):
         yield Stage((head,))
         return
-    choices: Sequence[Tiling | None] = tilings[head] if head in tilings else (None,)
+    choices: Sequence[Tiling | None] = tilings.get(head, (None,))
     for tiling in choices:
         fixed = tuple(nodes), (tiling, *tails), prepared
         # An int8 group starts at an even channel, as a pair of channels must stay together.
