@@ -82,7 +82,7 @@ def test_a_published_head_time_stands_beside_our_head_time_and_no_total(marked):
     assert list(shown.items())[-3:] == [
         ("head only", "0.250 ms"),
         ("published head only", "0.770 ms"),
-        ("our times", "measured"),
+        ("source", "measured"),
     ]
     assert "8.25 ms" not in shown.values()
 
@@ -95,6 +95,15 @@ def test_the_table_fits_a_terminal_and_cuts_no_figure(tmp_path, name, width):
     assert max(map(cell_len, text.splitlines())) <= width
     for figure in (f"{rows[0]['accuracy']:.1%}", "0.733 ms", "50.0 MiB", "100 KiB", "best"):
         assert figure in text
+
+
+def test_a_narrow_terminal_keeps_each_published_figure_beside_ours(marked):
+    figures = {"head_ms": 0.77, "accuracy": 0.5, "f1_micro": 0.5, "f1_weighted": 0.5}
+    rows = [marked[-1] | {"published": [{"paper": "A paper", "figures": figures}]}]
+    headers = [line for line in table_text(rows, 70).splitlines() if line.startswith("model ")]
+    assert len(headers) > 2
+    for ours in ("head only", "accuracy", "micro F1", "weighted F1"):
+        assert any(f"{ours}  published" in header for header in headers)
 
 
 def test_piped_each_row_is_one_whole_line(marked):
@@ -150,7 +159,9 @@ def test_xlsx_holds_real_numbers_and_no_formula(hostile):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles_as_it_is(hostile, marked, tmp_path):
-    (tmp_path / "report.tex").write_bytes(WRITERS["latex"](hostile + marked * 4, False))
+    characters = " ".join(map(chr, [*range(0x400), *range(0x2010, 0x2030)]))
+    rows = [*hostile, *marked * 4, marked[0] | {"notes": [characters]}]
+    (tmp_path / "report.tex").write_bytes(WRITERS["latex"](rows, False))
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "report.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-1500:]

@@ -40,7 +40,7 @@ def test_a_study_outlives_its_server_and_never_shows_the_password(tmp_path, monk
 
             # A colleague can read what was logged on the server's own disk.
             with monkeypatch.context() as elsewhere:
-                elsewhere.delattr("mlflow.MlflowClient.download_artifacts")
+                elsewhere.delattr("mlflow.artifacts.download_artifacts")
                 assert read_rows("local") == local_rows
 
             rows = track(outcomes[:1])

@@ -147,12 +147,8 @@ def test_a_moved_folder_keeps_its_rows_and_models(workspace, tmp_path):
     shutil.copytree(workspace, moved)
     os.chdir(moved)
     shutil.rmtree(workspace)
-    script = (
-        "from soundstudy.results.store import *; import sys;"
-        "print(fetch_bundle(read_rows(sys.argv[1])[0]['run_id'])[0].model)"
-    )
-    # In a new process, as MLflow remembers where each run's artifacts were.
-    assert subprocess.check_output([sys.executable, "-c", script, NAME], text=True) == "small\n"
+    assert fetch_bundle(rows[0]["run_id"])[0].model == "small"
+    assert read_rows(NAME) == rows
     assert track([outcome(tmp_path), outcome(tmp_path, "new", skill=0.1)])[0] == rows[0]
     assert not workspace.exists()
 
@@ -178,6 +174,12 @@ def test_the_model_is_the_final_one_or_says_its_fold(tmp_path):
     for unknown in ("0" * 32, "no ' such"):
         with pytest.raises(InputError, match="has no run"):
             fetch_bundle(unknown)
+
+
+def test_a_model_comes_from_sqlite_without_starting_mlflow(tmp_path, monkeypatch):
+    (row,) = track([outcome(tmp_path)])
+    monkeypatch.setitem(sys.modules, "mlflow", None)
+    assert fetch_bundle(row["run_id"])[0].model == "small"
 
 
 def test_any_name_survives_the_store(tmp_path):

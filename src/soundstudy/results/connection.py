@@ -90,11 +90,12 @@ class Connection:
 
     def has_model(self, model_id: str) -> bool:
         """False once it, or its files, are deleted."""
+        from mlflow.artifacts import list_artifacts
         from mlflow.exceptions import MlflowException
 
         try:
-            self.client.get_logged_model(model_id)
-            return bool(self.client.list_logged_model_artifacts(model_id))
+            location = self.client.get_logged_model(model_id).artifact_location
+            return bool(list_artifacts(location, tracking_uri=self.address.uri))
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
@@ -117,6 +118,14 @@ class Connection:
                 Path(folder, name).write_bytes(data)
             self.client.log_artifacts(run_id, folder)
 
+    @contextmanager
+    def downloaded(self, location: str) -> Iterator[Path]:
+        # Not by run: MLflow's client remembers where a run's files were, even after a move.
+        from mlflow.artifacts import download_artifacts
+
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(download_artifacts(location, dst_path=folder, tracking_uri=self.address.uri))
+
     def _read(self, run: Any, name: str) -> bytes:
         if self.address.is_server and run.info.artifact_uri.startswith(("file:", "/")):
             # The path is on the server's disk, where MLflow's client would not look.
@@ -128,8 +137,8 @@ class Connection:
             response = http_request(credentials, "/get-artifact", "GET", params=query)
             response.raise_for_status()
             return response.content
-        with tempfile.TemporaryDirectory() as folder:
-            return Path(self.client.download_artifacts(run.info.run_id, name, folder)).read_bytes()
+        with self.downloaded(f"{run.info.artifact_uri}/{name}") as path:
+            return path.read_bytes()
 
     def _prepare(self) -> None:
         if database := self.address.database:

@@ -29,8 +29,8 @@ _SPECIAL = {
     "×": r"$\times$",
 }
 _PAIRING = "-`',<>"
-_TYPESET = "ßæÆøØåÅœŒłŁðÐþÞ–—‘’“”…°§"
-_ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
+_TYPESET = "ßæÆøØåÅœŒłŁðÐđĐıþÞ–—‘’“”…°§"
+_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328"
 
 
 def to_latex(rows: list[Row], pivot: bool) -> bytes:

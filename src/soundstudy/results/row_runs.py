@@ -105,7 +105,7 @@ class RowLogger:
                 model_ids.append(model_id)
         model_id, trained_for = model_ids[0], _fold_name(self._outcome.folds[0])
         if final := self._outcome.final_bundle_folder:
-            trained_for = "all folds"
+            trained_for = tags.ALL_FOLDS
             model_id = self._model(final, run_id, trained_for)
         self._attach(run_id, model_id, trained_for)
         return {"model_uri": f"models:/{model_id}", "model_trained_for": trained_for}

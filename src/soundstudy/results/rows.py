@@ -120,16 +120,18 @@ def _description(outcome: Outcome) -> Row:
 
 
 def _published(outcome: Outcome) -> Row:
-    """Where two entries give one figure, the first has the column; `published` keeps all."""
-    entries = [{key: entry[key] for key in ("paper", "figures")} for entry in outcome.published]
-    if not entries:
+    """Where two papers give one figure, the first has the key; `published` keeps both."""
+    by_paper: dict[str, dict[str, float]] = {}
+    for entry in outcome.published:
+        by_paper.setdefault(entry["paper"], {}).update(entry["figures"])
+    if not by_paper:
         return {}
     return {
-        "published": entries,
-        "published_by": "; ".join(dict.fromkeys(entry["paper"] for entry in entries)),
+        "published": [{"paper": paper, "figures": given} for paper, given in by_paper.items()],
+        "published_by": "; ".join(by_paper),
         **{
             f"published_{key}": value
-            for entry in reversed(entries)
-            for key, value in entry["figures"].items()
+            for given in reversed(by_paper.values())
+            for key, value in given.items()
         },
     }

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from soundstudy.results import tags
 from soundstudy.results.address import sqlite_address
 
 # An experiment's tag. It holds the artifact location that the store's paths were written for.
@@ -51,3 +52,28 @@ def follow_move(database: Path) -> None:
                 "UPDATE experiment_tags SET value = ? WHERE key = ? AND experiment_id = ?",
                 (here, ARTIFACTS_TAG, experiment_id),
             )
+
+
+def finished_run(database: Path, run_id: str) -> tuple[dict[str, str], Path] | None:
+    """A run's tags and its model's folder, without the seconds that MLflow takes to start.
+
+    None for anything out of the ordinary, which MLflow's client then finds or explains.
+    """
+    address = f"{database.as_uri()}?mode=ro"
+    try:
+        with closing(sqlite3.connect(address, _BUSY_TIMEOUT_S, uri=True)) as connection:
+            run_tags = dict(
+                connection.execute(
+                    "SELECT key, value FROM tags JOIN runs USING (run_uuid) "
+                    "WHERE run_uuid = ? AND status = 'FINISHED'",
+                    (run_id,),
+                )
+            )
+            model = connection.execute(
+                "SELECT model_id FROM logged_models "
+                "WHERE model_id = ? AND lifecycle_stage = 'active'",
+                (run_tags.get(tags.MODEL_ID),),
+            ).fetchone()
+    except sqlite3.Error:
+        return None
+    return model and (run_tags, database.parent / "artifacts" / "models" / model[0] / "artifacts")

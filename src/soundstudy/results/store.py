@@ -1,18 +1,16 @@
 """Reading results from MLflow alone. Nothing here creates a store."""
 
 import re
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from soundstudy.errors import InputError, StudyError
 from soundstudy.records.bundle import Bundle, load_bundle
-from soundstudy.results import tags
+from soundstudy.results import sqlite_store, tags
 from soundstudy.results.address import store_address
 from soundstudy.results.comparison import compare
 from soundstudy.results.connection import Connection, is_complete
 from soundstudy.results.pyfunc import BUNDLE_FOLDER
-from soundstudy.results.rows import FORMAT_VERSION, Row, grouped
+from soundstudy.results.rows import FORMAT_VERSION, KEYS, Row, grouped
 from soundstudy.spec.validation import unknown
 
 _WHERE_IDS_ARE = "`study report` lists each row's run."
@@ -29,7 +27,7 @@ def read_rows(study_name: str) -> list[Row]:
         raise InputError(
             f"The study {study_name!r} has no rows in {connection.address}. `study run` makes them."
         )
-    return rows
+    return [dict.fromkeys(KEYS) | row for row in rows]  # keys are added within a format version
 
 
 def find_experiment(connection: Connection, study_name: str) -> Any:
@@ -49,7 +47,13 @@ def find_experiment(connection: Connection, study_name: str) -> Any:
 
 def fetch_bundle(run_id: str) -> tuple[Bundle, str]:
     """The model of a row's or a fold's run, and words that say which one it is."""
-    connection = Connection(store_address(), create=False)
+    address = store_address()
+    if address.database and (found := sqlite_store.finished_run(address.database, run_id)):
+        run_tags, folder = found
+        _check_format(run_id, run_tags)
+        if (folder / BUNDLE_FOLDER).is_dir():
+            return load_bundle(folder / BUNDLE_FOLDER), _which_model(run_tags)
+    connection = Connection(address, create=False)
     with connection.guarded():
         run = _run(connection, run_id)
         model_id = run.data.tags.get(tags.MODEL_ID)
@@ -59,11 +63,14 @@ def fetch_bundle(run_id: str) -> tuple[Bundle, str]:
             raise InputError(
                 f"Run {run_id} has no model, since {why.rstrip('.')}. {_WHERE_IDS_ARE}"
             )
-        bundle = _download(connection, run_id, model_id)
-    trained_for = run.data.tags[tags.MODEL_TRAINED_FOR]
-    if trained_for == "all folds":
-        return bundle, "the final model, trained on all folds"
-    return bundle, f"the model of {trained_for}"
+        return _download(connection, run_id, model_id), _which_model(run.data.tags)
+
+
+def _which_model(run_tags: dict[str, str]) -> str:
+    trained_for = run_tags[tags.MODEL_TRAINED_FOR]
+    if trained_for == tags.ALL_FOLDS:
+        return f"the final model, trained on {trained_for}"
+    return f"the model of {trained_for}"
 
 
 def _run(connection: Connection, run_id: str) -> Any:
@@ -77,27 +84,19 @@ def _run(connection: Connection, run_id: str) -> Any:
         run = None
     if run is None:
         raise InputError(f"{connection.address} has no run {run_id!r}. {_WHERE_IDS_ARE}")
-    _check_format(run)
+    _check_format(run.info.run_id, run.data.tags)
     return run
 
 
 def _download(connection: Connection, run_id: str, model_id: str) -> Bundle:
-    from mlflow.artifacts import download_artifacts
-    from mlflow.exceptions import MlflowException
-
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            location = connection.client.get_logged_model(model_id).artifact_location
-            download_artifacts(
-                f"{location}/{BUNDLE_FOLDER}", dst_path=folder, tracking_uri=connection.address.uri
-            )
-        except (MlflowException, OSError):
-            connection.client.get_run(run_id)  # raises if it is the store that is lost
-            raise StudyError(
-                f"The model of run {run_id} was deleted from {connection.address}, or its files "
-                "cannot be reached from here. `study run` logs a deleted model again."
-            ) from None
-        return load_bundle(Path(folder, BUNDLE_FOLDER))
+    if not connection.has_model(model_id):
+        raise StudyError(
+            f"The model of run {run_id} was deleted from {connection.address}, or its files "
+            "cannot be reached from here. `study run` logs a deleted model again."
+        )
+    location = connection.client.get_logged_model(model_id).artifact_location
+    with connection.downloaded(f"{location}/{BUNDLE_FOLDER}") as folder:
+        return load_bundle(folder)
 
 
 def _latest_rows(connection: Connection, experiment: Any) -> list[Row]:
@@ -106,7 +105,7 @@ def _latest_rows(connection: Connection, experiment: Any) -> list[Row]:
         return {run.info.run_id: run for run in runs}
 
     def read(run: Any, name: str) -> Any:
-        _check_format(run)
+        _check_format(run.info.run_id, run.data.tags)
         content = connection.read_json(run, name)
         if content is None:
             raise StudyError(
@@ -133,10 +132,10 @@ def _latest_rows(connection: Connection, experiment: Any) -> list[Row]:
     return compare([row | {"notes": [*row["notes"], UNFINISHED]} for *_, row in cells])
 
 
-def _check_format(run: Any) -> None:
-    version = run.data.tags.get(tags.FORMAT_VERSION, str(FORMAT_VERSION))
+def _check_format(run_id: str, run_tags: dict[str, str]) -> None:
+    version = run_tags.get(tags.FORMAT_VERSION, str(FORMAT_VERSION))
     if version != str(FORMAT_VERSION):
         raise InputError(
-            f"Run {run.info.run_id} has format version {version}, and this release reads "
+            f"Run {run_id} has format version {version}, and this release reads "
             f"version {FORMAT_VERSION}. Upgrade soundstudy."
         )

@@ -8,6 +8,7 @@ from soundstudy.results.columns import Column, figure, figures, label
 from soundstudy.results.notes import footnotes
 from soundstudy.results.rows import Row, grouped
 
+PUBLISHED = "published"
 LEGEND = (
     "Accuracy is per clip: the mean over folds ± their standard deviation. Latency is per window, "
     "from PCM to scores. best: the best within budget on its platform; tied: cannot be told "
@@ -116,7 +117,7 @@ def _published_table(lines: list[Row]) -> Table:
         ours = columns.figure_named(key.removeprefix("paper_"))
         wanted += [ours, _from_paper(ours, key)]
     if any(key.endswith(("_ms", "_cycles")) for key in keys):
-        wanted.append(replace(columns.SOURCE, title="our times"))
+        wanted.append(columns.SOURCE)
     note = "Our scores are per clip, or per window in a leaking row. A paper's protocol may differ."
     return make_table(f"Beside the figures published by {lines[0]['paper']}", wanted, lines, [note])
 
@@ -125,7 +126,7 @@ def _from_paper(ours: Column, key: str) -> Column:
     def text(line: Row) -> str:
         return ours.text({key.removeprefix("paper_"): line.get(key)})
 
-    return Column(f"published {ours.title}", text, key)
+    return Column(f"{PUBLISHED} {ours.title}", text, key)
 
 
 def _on_platform(column: Column, platform: str) -> Column:

@@ -8,6 +8,7 @@ FORMAT_VERSION = "soundstudy.format_version"
 LOCK = "soundstudy.lock"  # the one that the run's writer held
 MODEL_ID = "soundstudy.model_id"
 MODEL_TRAINED_FOR = "soundstudy.model_trained_for"
+ALL_FOLDS = "all folds"  # its value for a final model
 LATEST_REPORT = "soundstudy.latest_report"  # on the experiment
 PARENT = "mlflow.parentRunId"
 

@@ -13,7 +13,7 @@ from soundstudy.results import columns
 from soundstudy.results.answers import answers
 from soundstudy.results.columns import INTERVAL, LOAD, MODEL, PRECISION, Column
 from soundstudy.results.rows import Row, grouped
-from soundstudy.results.tables import Table, main_table, make_table, published_tables
+from soundstudy.results.tables import PUBLISHED, Table, main_table, make_table, published_tables
 from soundstudy.results.units import one_line
 
 _GAP = 2
@@ -73,11 +73,16 @@ def _narrowed(table: Table, given_up: Sequence[Column]) -> Table:
         return " ".join(text for text in texts if text and text != "within")
 
     kept = [
-        replace(column, title=_SHORT_TITLES.get(column, column.title))
+        replace(column, title=_short_title(column))
         for column in table.columns
         if column not in (*_IN_HEADINGS, *_REMARKS, *given_up)
     ]
     return make_table(table.title, [*kept, Column("", remark)], table.rows)
+
+
+def _short_title(column: Column) -> str:
+    is_published = column.title.startswith(PUBLISHED)  # it follows our figure, which names it
+    return PUBLISHED if is_published else _SHORT_TITLES.get(column, column.title)
 
 
 def _split(table: Table, width: int) -> Iterator[Table]:
@@ -86,11 +91,17 @@ def _split(table: Table, width: int) -> Iterator[Table]:
     is_short = _width(replace(table, columns=[model]), 0) <= width // 3
     names = [model, precision] if is_short else [precision]
     part = replace(table, columns=names)
+    together: list[list[Column]] = []
     for column in others:
-        wider = replace(part, columns=[*part.columns, column])
+        if column.title == PUBLISHED and together:
+            together[-1].append(column)
+        else:
+            together.append([column])
+    for added in together:
+        wider = replace(part, columns=[*part.columns, *added])
         if _width(wider, _GAP) > width and len(part.columns) > len(names):
             yield part
-            wider = replace(part, columns=[*names, column])
+            wider = replace(part, columns=[*names, *added])
         part = wider
     yield part
 
