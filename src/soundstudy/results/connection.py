@@ -1,5 +1,6 @@
 """A connection to the MLflow store, whose failures are quick and free of credentials."""
 
+import gc
 import json
 import logging
 import os
@@ -7,6 +8,7 @@ import platform
 import re
 import sqlite3
 import tempfile
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,10 +35,10 @@ class Connection:
                 "or name another store in MLFLOW_TRACKING_URI."
             )
         configure_mlflow()
-        from mlflow import MlflowClient
+        with _without_collection(), self.guarded():
+            from mlflow import MlflowClient
 
-        logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
-        with self.guarded():
+            logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
             self._prepare()
             self.client: Any = MlflowClient(address.uri)
 
@@ -167,8 +169,8 @@ class Connection:
         elif self.address.has_secrets and not isinstance(error, ImportError):
             cause = type(error).__name__  # its text may hold any part of the URI
         else:
-            cause = text[:300].rstrip(".")
-        way_out = "Check the file and its disk" if self.address.database else "Check that it is up"
+            cause = textwrap.shorten(text, 300, placeholder=" …").rstrip(".")
+        way_out = "Check the file and its disk" if self.address.database else "Check it"
         return UnavailableError(
             f"The MLflow store at {self.address} cannot be used: {cause}. {way_out}, "
             "or name another in MLFLOW_TRACKING_URI."
@@ -177,6 +179,18 @@ class Connection:
 
 def is_complete(run: Any) -> bool:
     return run.info.status in ("FINISHED", "FAILED")
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A quarter of MLflow's start, which is most of a rerun, goes on looking for garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _is_built(database: Path) -> bool:
