@@ -73,6 +73,16 @@ def test_a_lost_device_costs_its_own_cells_and_is_timed_alone(project):
     assert project.diary()[-3:] == ["scoring", "timing", "timing"]
 
 
+def test_a_slow_device_does_not_hold_up_another(project):
+    project.write_study(platforms=[{"name": name, "runner": "troubled"} for name in ("x", "y")])
+    project.trouble("hang-x").touch()
+    running = project.start("run", "mine", "--jobs", 1)
+    wait_for(lambda: len(project.entries("score")) == FOLDS)
+    assert project.diary().count("scoring") == FOLDS + 1
+    project.trouble("hang-x").unlink()
+    finish(running)
+
+
 def test_two_studies_share_one_new_store_and_cache(project):
     project.write_study("other", models=TWO_MODELS)
     both = [project.start("run", name) for name in ("mine", "other")]

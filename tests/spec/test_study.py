@@ -50,6 +50,7 @@ def load(tmp_path, monkeypatch):
         ("datasets: [esc50]", "4: the key 'datasets' is given twice"),
         ("seeds: [1, 1]", "4: `seeds`: 1 is listed twice"),
         ("\t- stride", "4: not valid YAML"),
+        ("\xa0\xa0training: {epochs: 1}", "4: Replace the no-break spaces"),
         ("name: !!python/object/apply:os.getcwd ''", "4: the tag"),
         ("format_version: 2", "4: this release reads format_version 1, not 2"),
     ],
@@ -152,12 +153,13 @@ VAST = "  - {use: stride, sweep: {" + ", ".join(f"k{n}: [1, 2]" for n in range(6
     [
         pytest.param("#" * 300_000, "limit of 256 KiB", id="size"),
         pytest.param(BOMB, "limit of 100,000 values", id="aliases"),
+        pytest.param("name:\xa0x\n" + PLAIN, "no-break spaces", id="pasted"),
         pytest.param("a: &a [*a]", "alias holds itself", id="cycle"),
         pytest.param(PLAIN + VAST, "limit of 10,000", id="cells"),
         pytest.param("name: café".encode("cp1252") + b"\n", "Save it as UTF-8", id="encoding"),
     ],
 )
-def test_limits_refuse_before_the_work_is_done(load, text, message):
+def test_an_unreadable_or_vast_file_is_refused_with_the_cause(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)
 

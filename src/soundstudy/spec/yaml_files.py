@@ -17,6 +17,8 @@ from soundstudy.spec.text import Text, text_at
 MAX_FILE_BYTES = 256 * 1024
 MAX_VALUES = 100_000
 _TAG = "tag:yaml.org,2002:"
+_NO_BREAK = "\N{NO-BREAK SPACE}"
+_PLAIN_SPACES = "Replace the no-break spaces, which come with pasted text, by plain ones."
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -59,6 +61,8 @@ def _syntax_message(error: MarkedYAMLError, place: Callable[[int], str]) -> str:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
     if "'\\t'" in str(error.problem):
         return f"{message}. Use spaces, not tabs."
+    if f":{_NO_BREAK}" in (mark.buffer or ""):
+        return f"{message}. {_PLAIN_SPACES}"
     if "double-quoted" in str(error.context):
         return f"{message}. Put text with backslashes in 'single quotes'."
     return f"{message}."
@@ -99,6 +103,8 @@ class _Expansion:
             place = self.place(key_node.start_mark.line + 1)
             if not isinstance(key_node, ScalarNode):
                 raise InputError(f"{place}: a key must be plain text.")
+            if key_node.value.startswith(_NO_BREAK):  # it looks indented, and is not
+                raise InputError(f"{place}: {_PLAIN_SPACES}")
             key, value = self._text(key_node, place), self.value(value_node)
             if key_node.tag == _TAG + "merge":
                 for other in value if isinstance(value, list) else [value]:

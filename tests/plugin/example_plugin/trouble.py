@@ -9,6 +9,7 @@ from pathlib import Path
 from example_plugin.family import Centroid
 from example_plugin.runner import InProcessPlatform, InProcessRunner
 from soundstudy.errors import StudyError, UnavailableError
+from soundstudy.records.measurement import Device
 
 
 def _asked(what):
@@ -40,16 +41,24 @@ class TroubledCentroid(Centroid):
 
 class TroubledPlatform(InProcessPlatform):
     def open(self):
-        return TroubledRunner()
+        return TroubledRunner(self.name)
 
     @property
     def attached_device(self):
-        return "cable"
+        return self.name
 
 
 class TroubledRunner(InProcessRunner):
+    def __init__(self, name):
+        self.name = name
+
+    def identify(self):
+        return Device(self.name, {"cable": self.name})
+
     def score(self, bundle, windows):
         _note("scoring")
+        while _asked(f"hang-{self.name}"):
+            time.sleep(0.1)
         if _asked("unplug"):
             raise UnavailableError("The cable is out.")
         return super().score(bundle, windows)
