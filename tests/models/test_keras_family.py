@@ -94,11 +94,11 @@ def test_identities_follow_what_each_stage_depends_on():
     assert [a == b for a, b in zip(longer_qat, usual, strict=True)] == [True, True, True, False]
 
 
-def test_planning_imports_neither_tensorflow_nor_librosa():
+def test_planning_imports_nothing_heavy():
     code = """
 import sys
 from soundstudy.spec.catalogue import Catalogue
-for name in ("stride-ds-24", "yamnet-ann"):
+for name in ("stride-ds-24", "yamnet-ann", "compact-m"):
     model = Catalogue().model(name)
     model.conversion_identity("int8-qat"), model.rough_seconds(10, 40.0)
     [extractor.identity() for extractor in model.extractors().values()]

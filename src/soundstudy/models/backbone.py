@@ -75,6 +75,9 @@ class Backbone:
     def tflite(self) -> bytes:
         return _read(self, self.identity())
 
+    def embed(self, windows: NDArray[np.int16]) -> NDArray[np.float32]:
+        return _interpreter(self.tflite())(features(tables(FRONTEND), windows))
+
 
 @dataclass(frozen=True)
 class Embeddings:
@@ -95,13 +98,12 @@ class Embeddings:
 
     def __call__(self, pcm: NDArray[np.int16]) -> list[NDArray[Any]]:
         windows = cut_windows(pcm, FRONTEND.window_samples, self.hop_samples, self.max_windows)
-        embed = interpreter(self.backbone.tflite())
         parts = np.split(windows, range(_WINDOWS_AT_ONCE, len(windows), _WINDOWS_AT_ONCE))
-        return [np.concatenate([embed(features(tables(FRONTEND), part)) for part in parts])]
+        return [np.concatenate([self.backbone.embed(part) for part in parts])]
 
 
 @cache
-def interpreter(tflite: bytes) -> Any:
+def _interpreter(tflite: bytes) -> Any:
     from soundstudy.agent.interpreter import StageInterpreter
 
     return StageInterpreter(tflite)

@@ -40,6 +40,24 @@ def clip_frames(settings: FrontendSettings, pcm: NDArray[np.int16]) -> NDArray[n
 
 
 @dataclass(frozen=True)
+class Waveform:
+    """The sound itself, for training that makes new sounds from it."""
+
+    sample_rate_hz: int
+
+    @classmethod
+    def above(cls, sample_rate_hz: int) -> "Waveform":
+        """With the treble that a pitch shift of five semitones brings down into a model's range."""
+        return cls(sample_rate_hz * 441 // 320)
+
+    def identity(self) -> str:
+        return digest(type(self).__name__, self.sample_rate_hz)
+
+    def __call__(self, pcm: NDArray[np.int16]) -> list[NDArray[Any]]:
+        return [pad(pcm, 1)[:, None]]
+
+
+@dataclass(frozen=True)
 class LogMel:
     settings: FrontendSettings
 

@@ -121,11 +121,13 @@ class KerasFamily(Family):
         return self._bundle(tflite, precision, [f"class {n}" for n in range(class_count)])
 
     def rough_seconds(self, clip_count: int, audio_s: float) -> float:
+        return START_UP_S + self.rough_windows(clip_count, audio_s) * self.seconds_per_window()
+
+    def rough_windows(self, clip_count: int, audio_s: float) -> float:
         held = max(clip_count, audio_s * self.frontend.sample_rate_hz / self.hop_samples)
         if self.max_windows:
             held = min(held, clip_count * self.max_windows)
-        windows = self.training.epochs * (self.training.windows_per_epoch or held)
-        return START_UP_S + windows * self.seconds_per_window()
+        return self.training.epochs * (self.training.windows_per_epoch or held)
 
     def _paths(self) -> tuple[str, ...]:
         """The fields that name files."""

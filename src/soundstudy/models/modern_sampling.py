@@ -1,22 +1,31 @@
-"""The modern recipe's batches: perturbed windows, with targets from the label and a teacher."""
+"""The modern recipe's batches: new sounds made from the training clips, labelled by a teacher."""
 
+import math
 from collections.abc import Iterator
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from soundstudy.audio.perturbations import mask, mixup, recolour
+from soundstudy.agent.frontend import log_mel
+from soundstudy.audio.perturbations import mask, stretched_rows
+from soundstudy.audio.scenes import FILTER_POINTS, Scenes
+from soundstudy.models.backbone import FRONTEND as TEACHER_FRONTEND
 from soundstudy.models.family import Examples
-from soundstudy.models.features import tables
+from soundstudy.models.features import Waveform, tables
 from soundstudy.models.recipe import SpectrogramRecipe
 from soundstudy.models.sampling import Batch, Positions, SpectrogramSampler, arrays_of, shuffled
 from soundstudy.models.teacher import Teacher
 from soundstudy.spec.model import ModelSettings
 
 TEACHER_SHARE = 0.5  # of the target; the rest is the label
-# Of a window. A clip's first window starts with it, and its last may reach past its end.
+HELD_SCENES = 2048
+SPARE_SHARE = 0.125  # of a window's frames: each use of a scene starts somewhere else in it
+# Of a scene. A clip's first window starts with it, and its last may reach past its end.
 _OVERHANG = 0.25
+_MAX_LEVELLING_DB = 40
+# They share one speed, so that their transforms fill SIMD lanes, and they fit the CPU's cache.
+_SCENES_AT_ONCE = 8
 
 
 class ModernSampler(SpectrogramSampler):
@@ -27,64 +36,102 @@ class ModernSampler(SpectrogramSampler):
         self._examples, self._recipe = examples, recipe
 
     def batches(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        recipe, teacher = self._recipe, None
-        if recipe.distil:
-            embeddings = [arrays[0] for arrays in arrays_of(self._examples, "teacher")]
-            teacher = Teacher(embeddings, self.labels, len(self._one_hot), rng)
-        for clips in shuffled(len(self.labels), size, rng):
-            windows, starts_s, lengths_s = self._draw(clips, rng)
-            targets, embedded = self._one_hot[self.labels[clips]], []
-            if teacher:
-                probabilities, embedding = teacher(clips, starts_s, lengths_s)
-                targets += TEACHER_SHARE * (probabilities - targets)
-                embedded = [embedding]
-            if recipe.quiet_db:
-                below_db = (self._peaks[clips] - windows.max((1, 2))) * self._db_per_unit
-                targets[below_db > recipe.quiet_db] = 1 / targets.shape[1]
-            arrays = [self._perturbed(windows, rng), targets, *embedded]
-            windows, *wanted = mixup(arrays, rng, recipe.mixup) if recipe.mixup else arrays
-            yield Batch(self._finish(windows), *wanted)
-
-    def _draw(
-        self, clips: Positions, rng: np.random.Generator
-    ) -> tuple[NDArray[np.float32], NDArray[np.float64], NDArray[np.float64]]:
-        """Windows, and where each lies in the plain clip."""
-        frames, count = self._frontend.frames, len(clips)
-        variants = rng.integers(self._steps.shape[1], size=count)
-        steps = self._steps[clips, variants]
-        overhang = int(_OVERHANG * frames)
-        lasts = self._last_starts(clips, variants) + np.where(steps > frames, overhang, 0)
-        starts = np.maximum(0, rng.integers(-overhang, lasts, endpoint=True))
-        speeds = 1 + self._recipe.stretch * rng.uniform(-1, 1, count)
-        rows = np.rint(speeds[:, None] * np.arange(frames)).astype(np.intp)
-        longer = self._cut(clips, variants, starts, int(rows.max()) + 1)
-        step_s = self._frontend.frame_hop_samples / self._frontend.sample_rate_hz
-        plain_step_s = step_s * self._steps[clips, 0] / steps
-        windows = longer[np.arange(count)[:, None], rows]
-        return windows, starts * plain_step_s, speeds * frames * plain_step_s
-
-    def _perturbed(
-        self, windows: NDArray[np.float32], rng: np.random.Generator
-    ) -> NDArray[np.float32]:
+        """A scene costs more than a step on it, so the latest are kept and drawn from again."""
         recipe = self._recipe
-        if recipe.shift_semitones or recipe.gain_db or recipe.filter_db:
-            windows = recolour(
-                tables(self._frontend),
-                windows,
-                rng,
-                shift_semitones=recipe.shift_semitones,
-                gain_db=recipe.gain_db,
-                filter_db=recipe.filter_db,
-            )
-        if recipe.time_mask or recipe.band_mask:
+        composer = _Composer(self._examples, self._model, recipe, self._one_hot, rng)
+        fresh = map(composer.compose, shuffled(len(self.labels), _SCENES_AT_ONCE, rng))
+        held: list[NDArray[np.float32]] = []
+        made = given = 0
+        while True:
+            given += size
+            while made < size + given / recipe.reuse:
+                scenes = next(fresh)
+                held = held or [np.empty((HELD_SCENES, *a.shape[1:]), a.dtype) for a in scenes]
+                for store, new in zip(held, scenes, strict=True):
+                    store[made % HELD_SCENES :][:_SCENES_AT_ONCE] = new
+                made += _SCENES_AT_ONCE
+            drawn = rng.integers(min(made, HELD_SCENES), size=size)
+            frames = self._frontend.frames
+            rows = stretched_rows(size, held[0].shape[1], frames, recipe.stretch, rng)
+            windows = held[0][drawn[:, None], rows]
             mask(windows, rng, time_share=recipe.time_mask, band_share=recipe.band_mask)
-        return windows
+            yield Batch(self._finish(windows), *(wanted[drawn] for wanted in held[1:]))
 
-    @cached_property
-    def _peaks(self) -> NDArray[np.float32]:
-        return np.array([arrays[0].max() for arrays in self._arrays], np.float32)
 
-    @cached_property
-    def _db_per_unit(self) -> float:
-        per_unit = 1.0 if self._frontend.log == "db" else 10 / np.log(10)
-        return per_unit * (1 if self._frontend.spectrum == "power" else 2)
+class _Composer:
+    def __init__(
+        self,
+        examples: Examples,
+        model: ModelSettings,
+        recipe: SpectrogramRecipe,
+        one_hot: NDArray[np.float32],
+        rng: np.random.Generator,
+    ) -> None:
+        self._frontend, self._recipe, self._rng = model.frontend, recipe, rng
+        self._one_hot, self._labels = one_hot, examples.labels
+        rate_hz = model.frontend.sample_rate_hz
+        source_rate_hz = Waveform.above(rate_hz).sample_rate_hz
+        heard = None
+        if model.max_windows:
+            samples = model.frontend.window_samples + (model.max_windows - 1) * model.hop_samples
+            heard = samples * source_rate_hz // rate_hz
+        self._sounds = [arrays[0][:heard, 0] for arrays in arrays_of(examples, "waveform")]
+        self._lengths = np.array([len(sound) for sound in self._sounds])
+        self._peaks_db = np.array([_peak_db(sound) for sound in self._sounds])
+        spare = math.ceil(max(SPARE_SHARE, recipe.stretch) * model.frontend.frames)
+        self._samples = model.frontend.window_samples + spare * model.frontend.frame_hop_samples
+        self._teacher, rates_hz = None, {rate_hz}
+        if recipe.distil:
+            embeddings = [arrays[0] for arrays in arrays_of(examples, "teacher")]
+            self._teacher = Teacher(embeddings, examples.labels, len(one_hot), rng)
+            rates_hz.add(TEACHER_FRONTEND.sample_rate_hz)
+        self._scenes = Scenes(self._samples / rate_hz, source_rate_hz, rates_hz)
+
+    def compose(self, clips: Positions) -> list[NDArray[np.float32]]:
+        """Log-mel frames, target probabilities and, with a teacher, its embeddings."""
+        spectra, targets = self._mixtures(clips)
+        pcm = self._scenes.play(spectra, self._frontend.sample_rate_hz)
+        frames = log_mel(tables(self._frontend), pcm[:, : self._samples])
+        if self._teacher is None:
+            return [frames, targets]
+        if self._frontend.sample_rate_hz != TEACHER_FRONTEND.sample_rate_hz:
+            pcm = self._scenes.play(spectra, TEACHER_FRONTEND.sample_rate_hz)
+        heard = self._samples * TEACHER_FRONTEND.sample_rate_hz // self._frontend.sample_rate_hz
+        probabilities, embeddings = self._teacher(pcm[:, :heard])
+        return [frames, targets + TEACHER_SHARE * (probabilities - targets), embeddings]
+
+    def _mixtures(self, clips: Positions) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
+        recipe, rng = self._recipe, self._rng
+        gains_db = rng.uniform(-recipe.gain_db, recipe.gain_db, len(clips))
+        spectra, targets = self._sources(clips, gains_db)
+        if recipe.mixup:
+            drawn = rng.beta(recipe.mixup, recipe.mixup, (len(clips), 1))
+            shares = np.minimum(drawn, 1 - drawn).astype(np.float32)
+            others = rng.integers(len(self._sounds), size=len(clips))
+            # Shares are of the two clips' own peaks, or the louder recording would always win.
+            levelling_db = self._peaks_db[clips] - self._peaks_db[others]
+            added = self._sources(others, gains_db + np.minimum(levelling_db, _MAX_LEVELLING_DB))
+            spectra += shares * (added[0] - spectra)
+            targets += shares * (added[1] - targets)
+        return spectra, targets
+
+    def _sources(
+        self, clips: Positions, gains_db: NDArray[np.float64]
+    ) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
+        recipe, rng = self._recipe, self._rng
+        semitones = rng.uniform(-recipe.shift_semitones, recipe.shift_semitones)
+        samples = self._scenes.source_samples(2 ** (semitones / 12))
+        overhang, spare = int(_OVERHANG * samples), self._lengths[clips] - samples
+        starts = rng.integers(-overhang, np.where(spare > 0, spare + overhang, 0), endpoint=True)
+        places = zip(clips, np.maximum(starts, 0), strict=True)
+        parts = [self._sounds[clip][start : start + samples] for clip, start in places]
+        targets = self._one_hot[self._labels[clips]]
+        if recipe.quiet_db:
+            below_db = self._peaks_db[clips] - [_peak_db(part) for part in parts]
+            targets[below_db > recipe.quiet_db] = 1 / targets.shape[1]
+        curves_db = rng.uniform(-recipe.filter_db, recipe.filter_db, (len(clips), FILTER_POINTS))
+        return self._scenes.spectra(parts, samples, gains_db[:, None] + curves_db), targets
+
+
+def _peak_db(pcm: NDArray[Any]) -> float:
+    return 20 * math.log10(max(int(pcm.max(initial=1)), -int(pcm.min(initial=0))))

@@ -1,22 +1,22 @@
 """How a network is trained: the `training:` key of a model."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from soundstudy.spec.settings import Settings
 
-_PERTURBATIONS = {
-    "shift_semitones": 2,
-    "stretch": 0.15,
+PERTURBATIONS = {
+    "shift_semitones": 4,
+    "stretch": 0.12,
     "gain_db": 10,
-    "filter_db": 6,
-    "time_mask": 0.15,
-    "band_mask": 0.15,
-    "mixup": 0.4,
+    "filter_db": 8,
+    "time_mask": 0.08,
+    "band_mask": 0.08,
+    "mixup": 0.6,
     "quiet_db": 40,
 }
-MODERN = {"optimizer": "adamw", "schedule": "cosine", "keep": "last", **_PERTURBATIONS}
+MODERN = {"optimizer": "adamw", "schedule": "cosine", "keep": "last", **PERTURBATIONS}
 
 
 class Recipe(Settings):
@@ -44,6 +44,7 @@ class SpectrogramRecipe(Recipe):
     band_mask: float = Field(0, ge=0, lt=1)
     mixup: float = Field(0, ge=0, le=10)  # the Beta distribution's alpha
     quiet_db: float | None = Field(None, gt=0)  # this far below its clip's peak, it has no label
+    reuse: int = Field(4, ge=1)  # how many windows, on average, are cut from each new sound
     distil: bool = False  # from YAMNet, run on the training clips
     distil_weight: float = Field(4, ge=0)  # of the error in YAMNet's embedding
 
@@ -53,7 +54,14 @@ class SpectrogramRecipe(Recipe):
         modern = isinstance(given, dict) and given.get("preset") == "modern"
         return MODERN | given if modern else given
 
+    def without_variants(self) -> Self:
+        """New sounds are made from the clips themselves, so `augment` stands for its ranges."""
+        if not self.augment:
+            return self
+        ranges = {"shift_semitones": self.shift_semitones or 3.5, "stretch": self.stretch or 0.2}
+        return self.model_copy(update=ranges)
+
     @property
     def perturbs(self) -> bool:
         """Whether windows or their labels are changed as they are drawn."""
-        return self.distil or any(getattr(self, key) for key in _PERTURBATIONS)
+        return self.distil or any(getattr(self, key) for key in PERTURBATIONS)

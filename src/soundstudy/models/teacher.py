@@ -1,4 +1,4 @@
-"""What YAMNet makes of any stretch of a training clip. Fitted on those clips and no others."""
+"""What YAMNet makes of a sound, in terms that are fitted on the training clips alone."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +11,6 @@ from soundstudy.models.backbone import FRONTEND, Backbone, Embeddings
 EXTRACTOR = Embeddings(Backbone(), hop_samples=8000)
 COMPONENTS = 128
 
-_HOP_S = EXTRACTOR.hop_samples / FRONTEND.sample_rate_hz
-_WINDOW_S = FRONTEND.window_samples / FRONTEND.sample_rate_hz
 _MAX_FITTED_CLIPS = 3000
 _MAX_FITTED_WINDOWS_PER_CLIP = 10
 # Strong regularisation, so that the teacher's answers on its own training clips stay soft.
@@ -31,32 +29,22 @@ class Teacher:
         parts = [embeddings[clip] for clip in fitted]
         parts = [part[:: -(-len(part) // _MAX_FITTED_WINDOWS_PER_CLIP)] for part in parts]
         sample = _compressed(np.concatenate(parts))
-        mean, projection = _principal_components(sample)
+        self._mean, self._projection = _principal_components(sample)
         sample_labels = np.repeat(labels[fitted], [len(part) for part in parts])
         self._weights, self._bias = _classifier(
-            (sample - mean) @ projection, sample_labels, class_count
-        )
-        self._counts = np.array([len(clip) for clip in embeddings])
-        self._firsts = self._counts.cumsum() - self._counts
-        self._reduced = np.concatenate(
-            [((_compressed(clip) - mean) @ projection).astype(np.float16) for clip in embeddings]
+            (sample - self._mean) @ self._projection, sample_labels, class_count
         )
 
-    def __call__(
-        self, clips: NDArray[np.int64], starts_s: NDArray[Any], lengths_s: NDArray[Any]
-    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Class probabilities and reduced embeddings, averaged over the windows in each span."""
-        slack_s = lengths_s - _WINDOW_S
-        points = 1 + int(np.ceil(max(slack_s.max(), 0) / _HOP_S))
-        middles_s = (starts_s + slack_s / 2)[:, None]
-        times_s = middles_s + np.maximum(slack_s, 0)[:, None] * np.linspace(-0.5, 0.5, points)
-        positions = np.clip(times_s / _HOP_S, 0, self._counts[clips, None] - 1)
-        before, after = (
-            self._reduced[self._firsts[clips, None] + nearest(positions).astype(int)]
-            for nearest in (np.floor, np.ceil)
-        )
-        share = (positions % 1).astype(np.float32)[..., None]
-        embeddings = ((1 - share) * before + share * after).mean(1)
+    def __call__(self, pcm: NDArray[np.int16]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Class probabilities and reduced embeddings of (sounds, samples) at YAMNet's rate."""
+        window = FRONTEND.window_samples
+        pcm = np.pad(pcm, ((0, 0), (0, max(0, window - pcm.shape[1]))))
+        # YAMNet's weights suit one length only, so a longer sound is the mean of several windows.
+        count = round(pcm.shape[1] / window)
+        middles = (np.arange(count) + 0.5) * pcm.shape[1] / count
+        starts = np.clip(middles - window / 2, 0, pcm.shape[1] - window).astype(int)
+        found = [EXTRACTOR.backbone.embed(pcm[:, start : start + window]) for start in starts]
+        embeddings = (_compressed(np.array(found)).mean(0) - self._mean) @ self._projection
         logits = embeddings @ self._weights + self._bias
         odds = np.exp(logits - logits.max(-1, keepdims=True))
         return odds / odds.sum(-1, keepdims=True), embeddings

@@ -6,9 +6,10 @@ import pytest
 from soundstudy.models.networks.backend import keras, start_afresh, tf
 from soundstudy.models.networks.depthwise import depthwise
 from soundstudy.models.networks.fast_forward import FastForward
-from soundstudy.models.networks.fit import traced
+from soundstudy.models.networks.fit import traced, training_step
 from soundstudy.models.networks.optimizer import Optimizer
 from soundstudy.models.recipe import Recipe
+from soundstudy.models.sampling import Batch
 from tests.models.sounds import model
 
 layers = keras.layers
@@ -70,6 +71,14 @@ def test_depthwise_gradients_equal_tensorflows_own():
         for source in (x, kernel):
             found, expected = tape.gradient(ours, source), tape.gradient(theirs, source)
             np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_users_constraint_holds_after_a_step():
+    dense = layers.Dense(2, "softmax", kernel_constraint="non_neg")
+    network = keras.Model(first := keras.Input((20,)), dense(first))
+    batch = Batch(np.ones((2, 20), np.float32), np.eye(2, dtype=np.float32))
+    training_step(network, Recipe(), 1)(batch)
+    assert dense.kernel.numpy().min() == 0
 
 
 @pytest.mark.parametrize("kind", ["nesterov", "adam", "adamw"])

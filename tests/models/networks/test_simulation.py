@@ -16,7 +16,7 @@ from tests.models.sounds import ignore
 
 layers = keras.layers
 INPUTS = np.random.default_rng(0).standard_normal((64, 12, 10, 1), np.float32)
-INPUTS += np.linspace(-3, 3, 64, dtype=np.float32)[:, None, None, None]
+INPUTS += np.linspace(-5, 5, 64, dtype=np.float32)[:, None, None, None]
 
 
 @pytest.fixture(scope="module")

@@ -43,4 +43,4 @@ class Compact(SpectrogramFamily):
             pixels /= 4
             macs += 9 * pixels * filters * (inputs + (layers - 1) * filters)
             inputs = filters
-        return 6e-5 + 4e-11 * macs
+        return 8e-5 + 4.5e-11 * macs

@@ -70,6 +70,9 @@ def training_step(network: Any, recipe: Recipe, total_steps: int) -> Callable[[B
                 embeddings = tf.cast(forward.features, tf.float32) @ projection[0] + projection[1]
                 loss += weight * tf.reduce_mean(tf.square(embeddings - batch.embeddings))
         optimizer.apply(tape.gradient(loss, optimizer.variables))
+        for variable in network.trainable_variables:
+            if variable.constraint:
+                variable.assign(variable.constraint(variable))
         right = tf.argmax(scores, -1) == tf.argmax(batch.targets, -1)
         return tf.stack([loss, tf.reduce_mean(tf.cast(right, tf.float32))])
 

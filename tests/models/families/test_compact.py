@@ -1,0 +1,31 @@
+import pytest
+
+from soundstudy.errors import InputError
+from soundstudy.platforms.mcu.profile import profile_bundle
+from soundstudy.spec.catalogue import Catalogue
+from tests.models.sounds import SHORT, accuracy, ignore, model, training_data
+
+
+@pytest.mark.parametrize(("size", "max_load"), [("s", 0.03), ("m", 0.1), ("l", 0.5)])
+def test_each_size_keeps_its_budget_on_the_stm32l476_and_skips_no_audio(size, max_load):
+    bundle = model(f"compact-{size}").untrained(10, "int8")
+    profile = profile_bundle(bundle, Catalogue().platform("stm32l476"))
+    assert profile.model_cycles + profile.frontend_cycles <= max_load * 80_000 * bundle.hop_ms
+    assert profile.ram_bytes <= 64 * 1024
+    assert profile.flash_bytes <= 512 * 1024
+    assert bundle.hop_ms <= bundle.window_ms <= 1500
+
+
+@pytest.mark.parametrize("name", ["compact-s", "stride-ds-12"])
+def test_distillation_by_the_modern_recipe_gives_a_working_model(name, real_data, tmp_path):
+    modern = SHORT | {"preset": "modern", "distil": True, "learning_rate": 0.01}
+    family = model(name, training=modern)
+    data = training_data(family)
+    history = family.train(data, 0, tmp_path, ignore)
+    assert history.chosen_epoch == 3
+    assert accuracy(family.convert(data, 0, tmp_path, "int8-qat", ignore)) == 1
+
+
+def test_stages_must_match():
+    with pytest.raises(InputError, match="one number each for every stage"):
+        model("compact-m", filters=[8, 8])
