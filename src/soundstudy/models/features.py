@@ -84,5 +84,5 @@ class LogMelVariants(LogMel):
         from soundstudy.audio.decode import to_pcm
         from soundstudy.audio.variants import variants
 
-        sounds = variants(pcm / np.float32(FULL_SCALE), self.sample_rate_hz)
+        sounds = variants(np.divide(pcm, FULL_SCALE, dtype=np.float32), self.sample_rate_hz)
         return [clip_frames(self.settings, to_pcm(sound)).astype(np.float16) for sound in sounds]

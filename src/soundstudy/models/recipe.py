@@ -20,33 +20,39 @@ MODERN = {"optimizer": "adamw", "schedule": "cosine", "keep": "last", **PERTURBA
 
 
 class Recipe(Settings):
-    epochs: int = Field(100, ge=1)
-    windows_per_epoch: int | None = Field(None, ge=2)  # by default as many as the clips hold
-    batch_size: int = Field(32, ge=2)
+    epochs: int = Field(default=100, ge=1)
+    windows_per_epoch: int | None = Field(
+        default=None, ge=2
+    )  # by default as many as the clips hold
+    batch_size: int = Field(default=32, ge=2)
     optimizer: Literal["nesterov", "adam", "adamw"] = "nesterov"
-    learning_rate: float = Field(0.001, gt=0)
+    learning_rate: float = Field(default=0.001, gt=0)
     schedule: Literal["constant", "cosine"] = "constant"
-    weight_decay: float = Field(0.1, ge=0)  # of kernels, by AdamW only
+    weight_decay: float = Field(default=0.1, ge=0)  # of kernels, by AdamW only
     keep: Literal["best", "last"] = "best"  # the epoch; the last if nothing is validated on
     mixed_precision: bool = True  # bfloat16 convolutions, on CPUs that have the instructions
-    qat_share: float = Field(0.1, gt=0, le=10)  # int8-qat's windows, as a share of training's
+    qat_share: float = Field(
+        default=0.1, gt=0, le=10
+    )  # int8-qat's windows, as a share of training's
 
 
 class SpectrogramRecipe(Recipe):
     preset: Literal["none", "modern"] = "none"  # a name for several of the other keys
     augment: bool = False  # the 12 pitch-shifted and time-stretched variants of each clip
     # Each of these is the most that one window gets.
-    shift_semitones: float = Field(0, ge=0, le=12)
-    stretch: float = Field(0, ge=0, le=0.5)  # a share of the speed
-    gain_db: float = Field(0, ge=0, le=60)
-    filter_db: float = Field(0, ge=0, le=60)  # a smooth random curve over the bands
-    time_mask: float = Field(0, ge=0, lt=1)  # SpecAugment, as a share of the frames
-    band_mask: float = Field(0, ge=0, lt=1)
-    mixup: float = Field(0, ge=0, le=10)  # the Beta distribution's alpha
-    quiet_db: float | None = Field(None, gt=0)  # this far below its clip's peak, it has no label
-    reuse: int = Field(4, ge=1)  # how many windows, on average, are cut from each new sound
+    shift_semitones: float = Field(default=0, ge=0, le=12)
+    stretch: float = Field(default=0, ge=0, le=0.5)  # a share of the speed
+    gain_db: float = Field(default=0, ge=0, le=60)
+    filter_db: float = Field(default=0, ge=0, le=60)  # a smooth random curve over the bands
+    time_mask: float = Field(default=0, ge=0, lt=1)  # SpecAugment, as a share of the frames
+    band_mask: float = Field(default=0, ge=0, lt=1)
+    mixup: float = Field(default=0, ge=0, le=10)  # the Beta distribution's alpha
+    quiet_db: float | None = Field(
+        default=None, gt=0
+    )  # this far below its clip's peak, it has no label
+    reuse: int = Field(default=4, ge=1)  # how many windows, on average, are cut from each new sound
     distil: bool = False  # from YAMNet, run on the training clips
-    distil_weight: float = Field(4, ge=0)  # of the error in YAMNet's embedding
+    distil_weight: float = Field(default=4, ge=0)  # of the error in YAMNet's embedding
 
     @model_validator(mode="before")
     @classmethod

@@ -12,6 +12,7 @@ _MODERN_CODE = (
     "soundstudy.audio.perturbations",
     "soundstudy.audio.scenes",
     "soundstudy.models.modern_sampling",
+    "soundstudy.models.recipe",
     "soundstudy.models.teacher",
 )
 

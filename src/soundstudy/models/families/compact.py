@@ -14,9 +14,9 @@ class Compact(SpectrogramFamily):
     # One of each per stage. Every stage halves the bands and the frames.
     filters: Annotated[tuple[Annotated[int, Field(ge=1, le=1024)], ...], Field(min_length=1)]
     layers: tuple[Annotated[int, Field(ge=1, le=8)], ...]
-    width: float = Field(1.0, gt=0, le=16)  # scales `filters` and `embedding`, for sweeps
-    embedding: int = Field(256, ge=1, le=4096)  # the features that are averaged over time
-    dropout: float = Field(0.0, ge=0, lt=1)
+    width: float = Field(default=1.0, gt=0, le=16)  # scales `filters` and `embedding`, for sweeps
+    embedding: int = Field(default=256, ge=1, le=4096)  # the features that are averaged over time
+    dropout: float = Field(default=0.0, ge=0, lt=1)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -12,15 +12,15 @@ Size = Annotated[int, Field(ge=1)]
 
 class Sbcnn(SpectrogramFamily):
     block: Literal["standard", "separable", "bottleneck", "effnet"] = "separable"
-    layers: int = Field(3, ge=2, le=8)
-    filters: int = Field(24, ge=2, le=1024)  # of the first layer, which is always standard
-    growth: float = Field(1.5, ge=1, le=4)  # per layer with strides; once with pooling
-    kernel: int = Field(5, ge=1, le=15)
+    layers: int = Field(default=3, ge=2, le=8)
+    filters: int = Field(default=24, ge=2, le=1024)  # of the first layer, which is always standard
+    growth: float = Field(default=1.5, ge=1, le=4)  # per layer with strides; once with pooling
+    kernel: int = Field(default=5, ge=1, le=15)
     pool: tuple[Size, Size] | None = None  # max pooling; without it, every layer has stride 2
     batch_norm: bool = True
-    dense: int = Field(64, ge=1, le=8192)
-    dropout: float = Field(0.5, ge=0, lt=1)
-    l2: float = Field(0.001, ge=0)  # on the dense layers' kernels
+    dense: int = Field(default=64, ge=1, le=8192)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    l2: float = Field(default=0.001, ge=0)  # on the dense layers' kernels
 
     @model_validator(mode="after")
     def _input_is_large_enough(self) -> Self:

@@ -21,7 +21,12 @@ if TYPE_CHECKING:
     from soundstudy.compiler.graph import Graph
 
 _NOTE = "Trained elsewhere: its accuracy is too high if it was trained on any of these clips."
-_CODE = ("soundstudy.models.bundling", "soundstudy.models.class_order", *FRONTEND_CODE)
+_CODE = (
+    "soundstudy.models.bundling",
+    "soundstudy.models.class_order",
+    "soundstudy.models.constants",
+    *FRONTEND_CODE,
+)
 
 
 class UserTflite(Family):

@@ -20,8 +20,8 @@ class Yamnet(KerasFamily):
     frontend: FrontendSettings = FRONTEND
     head: Literal["ann", "cnn1d"] = "ann"
     units: tuple[Annotated[int, Field(ge=1, le=8192)], ...] = (256, 128)  # or filters, per layer
-    l2: float = Field(0.0, ge=0)  # on the hidden layers' kernels
-    backbone: Handle | UserPath | None = Field(None, union_mode="left_to_right")
+    l2: float = Field(default=0.0, ge=0)  # on the hidden layers' kernels
+    backbone: Handle | UserPath | None = Field(default=None, union_mode="left_to_right")
 
     @field_validator("frontend")
     @classmethod

@@ -51,7 +51,7 @@ class FastForward:
             return tf.cast(value, tf.float32)
 
         def run(operation: Any, *arguments: Any, **keywords: Any) -> Any:
-            x = arguments[0] if arguments else None
+            x: Any = arguments[0] if arguments else None
             if _is_known(operation) and tf.is_tensor(x) and len(x.shape) == 4:
                 count = channels.get(x.ref(), x.shape[-1])
                 x, count = self._layer(operation, tf.cast(x, self._dtype), count, training)
