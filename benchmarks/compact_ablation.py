@@ -1,6 +1,6 @@
 """Takes one part at a time out of compact-m's recipe, and scores each on validation recordings.
 
-    python benchmarks/compact_ablation.py [--model compact-s] [--windows 200000] [--whole-only]
+    python benchmarks/compact_ablation.py [--model compact-s] [--windows 200000] [--rows 1 3]
 
 One fold of each dataset is left out altogether. Of the other recordings, a third validate.
 """
@@ -60,7 +60,7 @@ def ablate(dataset: str, arguments: argparse.Namespace) -> None:
     print(f"\n{dataset}: {len(train)} training clips, {len(validation)} validation clips\n")
     print("| Recipe | Clips | Windows | Loss | CPU s |\n|---|---|---|---|---|")
     short = {"epochs": 2, "windows_per_epoch": arguments.windows // 2}
-    for label, changes in list(CHANGES.items())[: 1 if arguments.whole_only else None]:
+    for label, changes in (list(CHANGES.items())[row - 1] for row in arguments.rows):
         model = catalogue.model({"use": arguments.model, "training": short | changes})
         data = TrainingData(
             examples(train, manifest.class_names, model.extractors()),
@@ -81,7 +81,8 @@ def main() -> None:
     parser.add_argument("--datasets", nargs="+", choices=FOLDS, default=list(FOLDS))
     parser.add_argument("--windows", type=int, default=48_000)
     parser.add_argument("--model", default="compact-m")
-    parser.add_argument("--whole-only", action="store_true", help="skip the ablation")
+    rows = range(1, len(CHANGES) + 1)
+    parser.add_argument("--rows", nargs="+", type=int, choices=rows, default=rows)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     configure(threads=1)
