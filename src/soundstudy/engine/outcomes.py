@@ -18,11 +18,6 @@ from soundstudy.records.manifest import Manifest
 from soundstudy.records.outcome import FoldResult, Outcome, Status, StreamResult
 from soundstudy.spec.study import StudyOptions
 
-_STATUS: dict[type[StudyError], Status] = {
-    UnsupportedError: "unsupported",
-    UnavailableError: "unavailable",
-}
-
 
 def manifest_key(manifest: Manifest) -> str:
     """Of all but the paths, so that moving the data changes no row."""
@@ -42,16 +37,11 @@ def read_outcome(
         outcome = _with_bundle(outcome, plan, failures)
         outcome = _with_measurements(outcome, plan, failures)
     except StudyError as error:
-        status = next((_STATUS[kind] for kind in _STATUS if isinstance(error, kind)), "failed")
-        outcome = replace(outcome, status=status, reason=str(error))
-    where_from = {
-        "dataset": {
-            key: value for key, value in outcome.settings["dataset"].items() if key != "path"
-        }
-    }
+        outcome = replace(outcome, status=_status(error), reason=str(error))
+    dataset_anywhere = outcome.settings["dataset"] | {"path": None}
     key = digest(
         asdict(outcome.cell),
-        outcome.settings | where_from,
+        outcome.settings | {"dataset": dataset_anywhere},
         (outcome.status, outcome.reason, outcome.notes, outcome.sweep, outcome.published),
         [job.key for job in plan.jobs()],
         outcome.timing and asdict(outcome.timing),
@@ -59,6 +49,12 @@ def read_outcome(
         code_digest("soundstudy.results", "soundstudy.monitoring", __name__),
     )
     return replace(outcome, key=key)
+
+
+def _status(error: StudyError) -> Status:
+    if isinstance(error, UnsupportedError):
+        return "unsupported"
+    return "unavailable" if isinstance(error, UnavailableError) else "failed"
 
 
 def _described(plan: CellPlan, options: StudyOptions) -> Outcome:
@@ -117,7 +113,7 @@ def _with_measurements(
         outcome,
         timing=read_timing(plan.timing.folder),
         folds=tuple(_fold_result(fold) for fold in plan.folds),
-        final_bundle_folder=plan.final and bundle_folder(plan.final.validation.folder),
+        final_bundle_folder=bundle_folder(plan.final.validation.folder) if plan.final else None,
     )
 
 
@@ -130,7 +126,7 @@ def _fold_result(fold: FoldPlan) -> FoldResult:
         bundle_folder(validation.folder),
         read_counts(fold.windows.folder),
         read_scoring(fold.scoring.folder),
-        training and read_training(training.folder),
+        read_training(training.folder) if training else None,
         read_accuracy(validation.folder),
         _streams(fold),
     )

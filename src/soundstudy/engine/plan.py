@@ -105,24 +105,25 @@ class Planner:
                 plan.refusal = UnsupportedError(f"{model.name} comes in {offered} only.")
             else:
                 self._fill(plan, splits)
-                plan.final = final and final.bundle(options.seeds[0], precision)
+                plan.final = final.bundle(options.seeds[0], precision) if final else None
             yield plan
 
     def _fill(self, plan: CellPlan, splits: Sequence[SplitJobs]) -> None:
         target, device = plan.target, plan.target.device
         for seed, split in product(self._options.seeds, splits):
-            bundle, seconds = (
-                split.bundle(seed, plan.cell.precision),
-                scoring_seconds(split.test_clips),
+            bundle = split.bundle(seed, plan.cell.precision)
+            seconds = scoring_seconds(split.test_clips)
+            clips, streams = (
+                scoring_job(target, device, bundle.conversion, cut, seconds)
+                if device and cut
+                else None
+                for cut in (split.test_windows, split.stream_windows)
             )
-            cuts = split.test_windows, split.stream_windows
-            scorings = [
-                device
-                and windows
-                and scoring_job(target, device, bundle.conversion, windows, seconds)
-                for windows in cuts
-            ]
-            plan.folds.append(FoldPlan(split, seed, bundle, *cuts, scorings[0], scorings[1]))
+            plan.folds.append(
+                FoldPlan(
+                    split, seed, bundle, split.test_windows, split.stream_windows, clips, streams
+                )
+            )
         first = plan.folds[0]
         if device:
             plan.timing = timing_job(

@@ -37,7 +37,7 @@ def _profiling_job(plan: CellPlan) -> Job | None:
     model, device = as_family(plan.candidate.settings), plan.target.device
     precision = plan.cell.precision.removesuffix("-qat")
     bundle = untrained_job(model, len(plan.manifest.class_names), precision)
-    return device and timing_job(plan.target, device, bundle, None)
+    return timing_job(plan.target, device, bundle, None) if device else None
 
 
 def _excess(plan: CellPlan, job: Job) -> str | None:

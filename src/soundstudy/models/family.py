@@ -25,6 +25,8 @@ class Extractor(Protocol):
     @property
     def sample_rate_hz(self) -> int: ...
 
+    def __hash__(self) -> int: ...
+
     def identity(self) -> str:
         """A digest of its settings, code and weights; never of a fold or a head."""
 

@@ -40,9 +40,9 @@ class Runner(Protocol):
 
 
 class BudgetSettings(Settings):
-    cpu_load: float = Field(0.5, gt=0)
-    ram_bytes: int | None = Field(None, ge=1)
-    flash_bytes: int | None = Field(None, ge=1)
+    cpu_load: float = Field(default=0.5, gt=0)
+    ram_bytes: int | None = Field(default=None, ge=1)
+    flash_bytes: int | None = Field(default=None, ge=1)
 
 
 class PlatformSettings(Entry):
