@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from soundstudy.agent.allocator import keep_freed_memory
 from soundstudy.agent.frontend import features
 from soundstudy.agent.interpreter import StageInterpreter
 from soundstudy.errors import UnsupportedError
@@ -25,6 +26,7 @@ class Pipeline:
         delegate: Any = None,
         module: ModuleType | None = None,
     ) -> None:
+        keep_freed_memory()
         self.frontend = bundle.frontend
         self.stages = {
             stage.name: StageInterpreter(stage.tflite, threads, delegate, module)

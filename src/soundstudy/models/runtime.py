@@ -2,6 +2,8 @@
 
 import os
 
+from soundstudy.agent.allocator import keep_freed_memory
+
 
 def configure(threads: int = 1, gpu_sharers: int = 1) -> None:
     """Call before TensorFlow is imported. `gpu_sharers` counts the jobs on this machine."""
@@ -11,6 +13,4 @@ def configure(threads: int = 1, gpu_sharers: int = 1) -> None:
     if gpu_sharers > 1:
         # Otherwise the first job takes all of the GPU's memory.
         os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-    # Once glibc has seen a block this large freed, it keeps smaller ones for reuse. Until then it
-    # maps each array afresh, and page faults take a tenth of the time.
-    bytes(30 << 20)
+    keep_freed_memory()

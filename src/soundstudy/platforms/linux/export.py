@@ -10,10 +10,8 @@ _LIBRARY = (
     "errors.py",
     *(f"records/{name}.py" for name in ("__init__", "bundle", "frontend")),
     *(f"audio/{name}.py" for name in ("__init__", "decode", "truncation")),
-    *(
-        f"agent/{name}.py"
-        for name in ("__init__", "decisions", "frontend", "interpreter", "pipeline", "windows")
-    ),
+    *(f"agent/{name}.py" for name in ("__init__", "allocator", "decisions", "frontend")),
+    *(f"agent/{name}.py" for name in ("interpreter", "pipeline", "windows")),
 )
 _ACCOMPANYING = ("README.md", "classify.py", "requirements.txt")
 
