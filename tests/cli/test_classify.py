@@ -13,7 +13,7 @@ import soundfile
 from typer.testing import CliRunner
 
 from soundstudy.audio.decode import to_pcm
-from soundstudy.cli.main import app
+from soundstudy.cli.main import make_app
 from soundstudy.errors import InputError
 from tests.monitoring import tones
 from tests.project import STUDY
@@ -28,7 +28,7 @@ def folder(tmp_path, monkeypatch):
 
 def classify(arguments, stdin=None):
     command = ["classify", "bundle", *arguments.split()]
-    result = CliRunner().invoke(app, command, input=stdin, catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), command, input=stdin, catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
     return result
 

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 from typer.testing import CliRunner
 
-from soundstudy.cli.main import app
+from soundstudy.cli.main import make_app
 from soundstudy.errors import InputError, UnsupportedError
 from tests.monitoring import tones
 
@@ -22,7 +22,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def study(arguments):
-    result = CliRunner().invoke(app, arguments.split(), catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), arguments.split(), catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
     return result
 

@@ -6,7 +6,8 @@ from ruamel.yaml import YAML
 
 from soundstudy.cli.init import init
 from soundstudy.errors import InputError
-from soundstudy.spec.study import load_study, named_studies
+from soundstudy.spec.listing import named_studies
+from soundstudy.spec.study import load_study
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from soundstudy.cli.main import app
+from soundstudy.cli.main import make_app
 from soundstudy.errors import InputError
 from tests.platforms.mcu.parts import dense_graph, small_bundle
 
@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def profile(arguments):
-    result = CliRunner().invoke(app, ["profile", *arguments.split()], catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), ["profile", *arguments.split()], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 

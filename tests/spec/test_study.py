@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from soundstudy.errors import InputError
 from soundstudy.locations import shipped
-from soundstudy.spec.catalogue import KINDS, Catalogue
+from soundstudy.spec.catalogue import Catalogue
+from soundstudy.spec.listing import KINDS
 from soundstudy.spec.study import load_study
 
 PLAIN = "datasets: [esc10]\nmodels:\n  - stride-ds-24\n"

@@ -8,7 +8,6 @@ from soundstudy.cli.columns import print_columns
 
 
 def show(context: typer.Context) -> None:
-    """Show what the cache holds, or prune it."""
     if context.invoked_subcommand:
         return
     from rich.filesize import decimal

@@ -4,16 +4,13 @@ from pathlib import Path
 
 from soundstudy.cli.columns import print_columns
 from soundstudy.errors import InputError
+from soundstudy.spec.listing import KINDS, catalogue_files, named_studies
 
 
 def list_catalogue() -> None:
     """Show the studies, datasets, models and platforms that can be named."""
-    from soundstudy.spec.catalogue import KINDS, Catalogue
-    from soundstudy.spec.study import named_studies
-
-    catalogue = Catalogue()
     sections = {"studies": named_studies()} | {
-        f"{kind}s": {name: paths[0] for name, paths in catalogue.files(kind).items()}
+        f"{kind}s": {name: paths[0] for name, paths in catalogue_files(kind).items()}
         for kind in KINDS
     }
     for title, files in sections.items():

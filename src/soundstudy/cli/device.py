@@ -6,9 +6,6 @@ from typing import Annotated
 
 import typer
 
-from soundstudy.spec.catalogue import Catalogue
-from soundstudy.spec.overrides import apply_override
-
 
 def check(
     name: Annotated[str, typer.Argument(help="A platform, as `study list` names it.")],
@@ -21,6 +18,9 @@ def check(
     ] = None,
 ) -> None:
     """Reach a device step by step, and say how to mend the step that fails."""
+    from soundstudy.spec.catalogue import Catalogue
+    from soundstudy.spec.overrides import apply_override
+
     entry = reduce(apply_override, settings or [], {"use": name})
     if host is not None:
         entry["host"] = host

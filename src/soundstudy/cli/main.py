@@ -4,34 +4,63 @@ import io
 import os
 import signal
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from soundstudy.cli import (
-    cache,
-    catalogue,
-    classify,
-    data,
-    device,
-    export,
-    init,
-    profile,
-    report,
-    run,
-    ui,
-)
 from soundstudy.errors import InputError, StudyError, describe
+from soundstudy.startup import collect_garbage_rarely
+
+# Each command's module and function.
+_COMMANDS = {
+    "run": ("run", "run"),
+    "report": ("report", "report"),
+    "ui": ("ui", "ui"),
+    "init": ("init", "init"),
+    "list": ("catalogue", "list_catalogue"),
+    "profile": ("profile", "profile"),
+    "export": ("export", "export"),
+    "classify": ("classify", "classify"),
+}
+# Each group's summary and functions. Its module's `show`, if any, runs without a subcommand.
+_GROUPS = {
+    "data": ("Check or download a dataset.", ("check", "fetch")),
+    "device": ("Reach a device.", ("check",)),
+    "cache": ("Show what the cache holds, or prune it.", ("prune",)),
+}
 
 
-def _group(summary: str) -> typer.Typer:
-    return typer.Typer(
-        help=summary,
+def make_app(wanted: str | None = None) -> typer.Typer:
+    """With the wanted command alone if there is one, since importing the others takes time."""
+    app = typer.Typer(
+        help="Which sound classifier should go on which device?",
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
+    app.callback()(_options)
+    names = [*_COMMANDS, *_GROUPS]
+    for name in [wanted] if wanted in names else names:
+        if name in _COMMANDS:
+            module, function = _COMMANDS[name]
+            app.command(name)(getattr(import_module(f"soundstudy.cli.{module}"), function))
+        else:
+            app.add_typer(_group(name), name=name)
+    return app
+
+
+def _group(name: str) -> typer.Typer:
+    summary, functions = _GROUPS[name]
+    module = import_module(f"soundstudy.cli.{name}")
+    by_itself = getattr(module, "show", None)
+    group = typer.Typer(help=summary, no_args_is_help=not by_itself)
+    if by_itself:
+        group.callback(invoke_without_command=True)(by_itself)
+    for function in functions:
+        group.command()(getattr(module, function))
+    return group
 
 
 def _show_version(asked: bool) -> None:
@@ -42,32 +71,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-app = _group("Which sound classifier should go on which device?")
-app.command()(run.run)
-app.command()(report.report)
-app.command()(ui.ui)
-app.command()(init.init)
-app.command("list")(catalogue.list_catalogue)
-app.command()(profile.profile)
-app.command()(export.export)
-app.command()(classify.classify)
-
-data_app = _group("Check or download a dataset.")
-data_app.command()(data.check)
-data_app.command()(data.fetch)
-app.add_typer(data_app, name="data")
-
-device_app = _group("Reach a device.")
-device_app.command()(device.check)
-app.add_typer(device_app, name="device")
-
-cache_app = typer.Typer()
-cache_app.callback(invoke_without_command=True)(cache.show)
-cache_app.command()(cache.prune)
-app.add_typer(cache_app, name="cache")
-
-
-@app.callback()
 def _options(
     debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
     version: Annotated[
@@ -78,6 +81,7 @@ def _options(
 
 
 def main() -> None:
+    collect_garbage_rarely()
     # `--debug` is taken before or after a command's name.
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     debug = "--debug" in sys.argv
@@ -86,7 +90,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")  # a pipe may lack a class name's script
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(arguments, prog_name="study", obj=debug)
+        make_app(arguments[0] if arguments else None)(arguments, prog_name="study", obj=debug)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:

@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 
 from soundstudy.cli.columns import print_columns
 from soundstudy.errors import InputError, UnsupportedError
-from soundstudy.platforms.mcu.settings import CortexM4Platform
 from soundstudy.records.bundle import Bundle, load_bundle, read_model_file
-from soundstudy.spec.catalogue import Catalogue
-from soundstudy.spec.platform import PlatformSettings
 
 if TYPE_CHECKING:
     from soundstudy.platforms.profile import Profile
+    from soundstudy.spec.catalogue import Catalogue
+    from soundstudy.spec.platform import PlatformSettings
 
 _NAME_WIDTH = 32
 
@@ -40,6 +39,9 @@ def profile(
     elf: Annotated[Path | None, typer.Option(help="Where a copy of the firmware goes.")] = None,
 ) -> None:
     """Show a model's cost on a platform, layer by layer, without training it."""
+    from soundstudy.platforms.mcu.settings import CortexM4Platform
+    from soundstudy.spec.catalogue import Catalogue
+
     catalogue = Catalogue()
     target = catalogue.platform(platform)
     is_file = model.lower().endswith(".tflite") or Path(model).is_file()
@@ -81,7 +83,7 @@ def _check_destination(path: Path, sources: list[Path]) -> None:
         raise InputError(f"{path} is also read by this command. Name another file to write.")
 
 
-def _bundle(model: str, catalogue: Catalogue, classes: int, precision: str) -> Bundle:
+def _bundle(model: str, catalogue: "Catalogue", classes: int, precision: str) -> Bundle:
     if Path(model).is_dir() and model not in catalogue.files("model"):
         return load_bundle(Path(model))
     from soundstudy.engine.untrained import as_family, untrained_bundle
@@ -93,7 +95,9 @@ def _bundle(model: str, catalogue: Catalogue, classes: int, precision: str) -> B
     return untrained_bundle(family, classes, precision)
 
 
-def _profile_bundle(bundle: Bundle, platform: PlatformSettings) -> "Profile":
+def _profile_bundle(bundle: Bundle, platform: "PlatformSettings") -> "Profile":
+    from soundstudy.platforms.mcu.settings import CortexM4Platform
+
     if isinstance(platform, CortexM4Platform):
         from soundstudy.platforms.mcu.profile import profile_bundle
 
@@ -103,9 +107,10 @@ def _profile_bundle(bundle: Bundle, platform: PlatformSettings) -> "Profile":
     return profile_with_runner(bundle, platform)
 
 
-def _profile_file(path: Path, platform: PlatformSettings, inputs: Path | None) -> "Profile":
+def _profile_file(path: Path, platform: "PlatformSettings", inputs: Path | None) -> "Profile":
     from soundstudy.compiler.graph import read_graph
     from soundstudy.platforms.mcu.profile import profile_graph
+    from soundstudy.platforms.mcu.settings import CortexM4Platform
     from soundstudy.platforms.profile import profile_untimed_graph
 
     tflite = read_model_file(path)

@@ -1,5 +1,6 @@
 """A worker process: runs the calls that arrive on standard input, and dies with its parent."""
 
+import gc
 import os
 import pickle
 import queue
@@ -10,9 +11,11 @@ from typing import NoReturn
 from soundstudy.engine.processes import kill_descendants
 from soundstudy.errors import StudyError
 from soundstudy.models.runtime import configure
+from soundstudy.startup import collect_garbage_rarely
 
 
 def main() -> None:
+    collect_garbage_rarely()
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Whatever a library or a user's function prints or reads stays out of the conversation.
     os.dup2(2, 1)
@@ -38,6 +41,7 @@ def main() -> None:
             failure = error
         pickle.dump(failure, replies)
         replies.flush()
+        gc.collect(1)  # what the job left, without a walk through all of TensorFlow
 
 
 def _allow_many_open_shards() -> None:

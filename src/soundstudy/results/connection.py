@@ -1,6 +1,5 @@
 """A connection to the MLflow store, whose failures are quick and free of credentials."""
 
-import gc
 import json
 import logging
 import os
@@ -35,7 +34,7 @@ class Connection:
                 "or name another store in MLFLOW_TRACKING_URI."
             )
         configure_mlflow()
-        with _without_collection(), self.guarded():
+        with self.guarded():
             from mlflow import MlflowClient
 
             logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
@@ -179,18 +178,6 @@ class Connection:
 
 def is_complete(run: Any) -> bool:
     return run.info.status in ("FINISHED", "FAILED")
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """A quarter of MLflow's start, which is most of a rerun, goes on looking for garbage."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _is_built(database: Path) -> bool:

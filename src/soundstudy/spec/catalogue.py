@@ -2,10 +2,10 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from soundstudy.locations import shipped
 from soundstudy.spec.dataset import DatasetSettings
+from soundstudy.spec.listing import Kind, catalogue_files
 from soundstudy.spec.model import ModelSettings
 from soundstudy.spec.platform import PlatformSettings
 from soundstudy.spec.plugins import Group, load_plugin
@@ -13,8 +13,6 @@ from soundstudy.spec.text import place_of
 from soundstudy.spec.validation import at, unknown, validate
 from soundstudy.spec.yaml_files import read_mapping
 
-Kind = Literal["dataset", "model", "platform"]
-KINDS: tuple[Kind, ...] = ("dataset", "model", "platform")
 # The key that names each kind's plug-in, and where it is found.
 PLUGIN_KEYS: dict[Kind, tuple[str, Group]] = {
     "dataset": ("adapter", "adapters"),
@@ -44,14 +42,7 @@ class Catalogue:
         return self._settings("platform", entry)
 
     def files(self, kind: Kind) -> dict[str, list[Path]]:
-        """Each name's files; the user's own comes before a shipped one of the same name."""
-        found: dict[str, list[Path]] = {}
-        for folder in (self._own_folder / f"{kind}s", shipped(f"{kind}s")):
-            for path in yaml_files(folder):
-                same_name = found.setdefault(path.stem, [])
-                if all(path.read_bytes() != other.read_bytes() for other in same_name):
-                    same_name.append(path)
-        return dict(sorted(found.items()))
+        return catalogue_files(kind, self._own_folder)
 
     def expand(self, kind: Kind, entry: Any, within: tuple[Path, ...] = ()) -> dict[str, Any]:
         """The entry merged over all that it uses, not yet validated."""
@@ -85,11 +76,6 @@ class Catalogue:
             raise at(place, f"say which {kind} this starts from, with `use: NAME`.")
         plugin = load_plugin(group, given[key])
         return validate(DatasetSettings if kind == "dataset" else plugin, given, place)
-
-
-def yaml_files(folder: Path) -> list[Path]:
-    paths = sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")])
-    return [path for path in paths if not path.name.startswith(".")]
 
 
 def as_mapping(kind: str, entry: Any) -> dict[str, Any]:

@@ -4,8 +4,9 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from soundstudy.spec.catalogue import FORMAT_VERSION, KINDS, PLUGIN_KEYS, Catalogue, Kind
+from soundstudy.spec.catalogue import FORMAT_VERSION, PLUGIN_KEYS
 from soundstudy.spec.dataset import DatasetSettings
+from soundstudy.spec.listing import KINDS, Kind, catalogue_files
 from soundstudy.spec.plugins import load_plugin, plugin_names
 from soundstudy.spec.study import StudyFile
 
@@ -21,7 +22,7 @@ def study_schema() -> dict[str, Any]:
     study = definitions.pop("StudyFile")
     keys = study["properties"] | {"format_version": {"const": FORMAT_VERSION}}
     for kind in KINDS:
-        name = {"type": "string", "examples": list(Catalogue().files(kind))}
+        name = {"type": "string", "examples": list(catalogue_files(kind))}
         added = {"use": name} | ({"sweep": {"type": "object"}} if kind == "model" else {})
         for each in classes[kind]:
             definitions[each.__name__]["properties"] |= added

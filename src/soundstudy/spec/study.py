@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from soundstudy.errors import InputError
-from soundstudy.locations import shipped
-from soundstudy.spec.catalogue import FORMAT_VERSION, Catalogue, checked_version, yaml_files
+from soundstudy.spec.catalogue import FORMAT_VERSION, Catalogue, checked_version
 from soundstudy.spec.dataset import DatasetSettings
 from soundstudy.spec.evaluation import Distinct, Evaluation, Several
+from soundstudy.spec.listing import named_studies
 from soundstudy.spec.model_entries import Candidate, count_models, expand_models
 from soundstudy.spec.monitoring import Monitoring
 from soundstudy.spec.overrides import apply_override
@@ -63,12 +63,6 @@ class Study:
             "models": [model.settings.as_json() for model in self.models],
             "platforms": [platform.as_json() for platform in self.platforms],
         }
-
-
-def named_studies() -> dict[str, Path]:
-    """The shipped studies, and those in ./studies."""
-    folders = (shipped("studies"), Path("studies"))
-    return {path.stem: path for folder in folders for path in yaml_files(folder)}
 
 
 def find_study(file_or_name: str | Path) -> Path:

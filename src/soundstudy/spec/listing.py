@@ -1,0 +1,31 @@
+"""Which files can be named. Light enough for `study list` to start at once."""
+
+from pathlib import Path
+from typing import Literal
+
+from soundstudy.locations import shipped
+
+Kind = Literal["dataset", "model", "platform"]
+KINDS: tuple[Kind, ...] = ("dataset", "model", "platform")
+
+
+def catalogue_files(kind: Kind, own_folder: Path = Path()) -> dict[str, list[Path]]:
+    """Each name's files; the user's own comes before a shipped one of the same name."""
+    found: dict[str, list[Path]] = {}
+    for folder in (own_folder / f"{kind}s", shipped(f"{kind}s")):
+        for path in _yaml_files(folder):
+            same_name = found.setdefault(path.stem, [])
+            if all(path.read_bytes() != other.read_bytes() for other in same_name):
+                same_name.append(path)
+    return dict(sorted(found.items()))
+
+
+def named_studies() -> dict[str, Path]:
+    """The shipped studies, and those in ./studies."""
+    folders = (shipped("studies"), Path("studies"))
+    return {path.stem: path for folder in folders for path in _yaml_files(folder)}
+
+
+def _yaml_files(folder: Path) -> list[Path]:
+    paths = sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")])
+    return [path for path in paths if not path.name.startswith(".")]
