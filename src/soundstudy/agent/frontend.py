@@ -37,17 +37,23 @@ def log_mel(frontend: Frontend, pcm: NDArray[np.int16]) -> NDArray[np.float32]:
 
 def normalise(settings: FrontendSettings, frames: NDArray[np.float32]) -> NDArray[np.float32]:
     """(..., frames, bands) of log-mel values to (..., *settings.shape), window by window."""
-    window = (-2, -1)
     if settings.floor is not None or settings.normalise != "none":
-        peak = frames.max(window, keepdims=True)
+        peak = frames.max((-2, -1), keepdims=True)
         below_peak = frames - peak
         if settings.floor is not None:
-            np.maximum(below_peak, np.float32(-settings.floor), out=below_peak)
+            np.clip(below_peak, np.float32(-settings.floor), np.float32(0), out=below_peak)
         if settings.normalise == "meanstd":
-            below_peak -= below_peak.mean(window, keepdims=True)
-            spread = np.sqrt(np.square(below_peak).mean(window, keepdims=True))
-            frames = below_peak / np.maximum(spread, np.float32(MIN_SPREAD))
+            frames = _standardise(below_peak)
         else:
             frames = below_peak if settings.normalise == "max" else below_peak + peak
     by_band = settings.layout == "bands_frames"
     return np.ascontiguousarray(frames.swapaxes(-2, -1) if by_band else frames)
+
+
+def _standardise(windows: NDArray[np.float32]) -> NDArray[np.float32]:
+    """In place. einsum sums several times faster than `mean`, and needs no array of squares."""
+    count = np.float32(windows.shape[-2] * windows.shape[-1])
+    windows -= np.einsum("...ij->...", windows)[..., None, None] / count
+    spread = np.sqrt(np.einsum("...ij,...ij->...", windows, windows)[..., None, None] / count)
+    windows /= np.maximum(spread, np.float32(MIN_SPREAD))
+    return windows

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from soundstudy.agent.frontend import normalise
 from soundstudy.agent.windows import window_count
 from soundstudy.models.family import Examples
-from soundstudy.models.features import silent_value
+from soundstudy.models.features import VARIANT_STEP, silent_value
 from soundstudy.spec.model import ModelSettings
 
 Positions = NDArray[np.int64]
@@ -73,13 +73,13 @@ class SpectrogramSampler(Sampler):
     def inputs(self, windows: Positions) -> NDArray[np.float32]:
         clips = self.clip_of_window[windows]
         starts = self._place_in_clip[windows] * self._hop_frames
-        return self._finish(self._cut(clips, np.zeros_like(clips), starts, self._frontend.frames))
+        return self._finish(self._cut(clips, np.zeros_like(clips), starts))
 
     def batches(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
         for clips in shuffled(len(self.labels), size, rng):
             variants = rng.integers(self._steps.shape[1], size=size)
             starts = rng.integers(self._last_starts(clips, variants), endpoint=True)
-            frames = self._cut(clips, variants, starts, self._frontend.frames)
+            frames = self._cut(clips, variants, starts)
             yield Batch(self._finish(frames), self._one_hot[self.labels[clips]])
 
     def _windows_in(self, steps: int) -> int:
@@ -92,16 +92,19 @@ class SpectrogramSampler(Sampler):
         limit = self._model.max_windows
         return np.minimum(last, (limit - 1) * self._hop_frames) if limit else last
 
-    def _cut(
-        self, clips: Positions, variants: Positions, starts: Positions, frames: int
-    ) -> NDArray[np.float32]:
+    def _cut(self, clips: Positions, variants: Positions, starts: Positions) -> NDArray[np.float32]:
+        frames = self._frontend.frames
         windows = np.empty((len(clips), frames, self._frontend.bands), np.float32)
         places = zip(windows, clips.tolist(), variants.tolist(), starts.tolist(), strict=True)
         for window, clip, variant, start in places:
             part = self._arrays[clip][variant][start : start + frames]
-            window[: len(part)] = part
-            if len(part) < frames:
-                window[len(part) :] = silent_value(self._frontend)
+            if len(part) == frames:
+                window[...] = part
+            else:
+                window[: len(part)], window[len(part) :] = part, 0
+        windows *= np.where(variants, np.float32(VARIANT_STEP), np.float32(1))[:, None, None]
+        past_end = starts[:, None] + np.arange(frames) >= self._steps[clips, variants, None]
+        windows[past_end] = silent_value(self._frontend)
         return windows
 
     def _finish(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
