@@ -49,7 +49,7 @@ def phase_seconds() -> dict[str, float]:
     """The study's own jobs, held apart so that each stage can be timed."""
     study, quiet, seconds = load_study("speed.yaml"), Progress(quiet=True), {}
     started = time.perf_counter()
-    with reach(study.platforms) as targets, closing(WorkerPool(default_jobs())) as pool:
+    with reach(study.platforms) as targets, closing(WorkerPool()) as pool:
         cells = plan_cells(study, load_inputs(study, quiet), targets, remeasure=False)
         jobs, scheduler = still_to_run(targets_in_order(cells)), Scheduler(pool, pool, quiet)
         for stage in ("features", "train", "convert", "score"):

@@ -46,7 +46,7 @@ class Shared:
 
 
 class Cluster:
-    slots = sys.maxsize  # Dask keeps the queue
+    slots, spare_slots = sys.maxsize, 0  # Dask keeps the queue
 
     def __init__(
         self, address: str, lease: Path, data: Sequence[Path], say: Callable[[str], None]

@@ -17,7 +17,7 @@ from soundstudy.engine.progress import Progress
 from soundstudy.engine.recorder import Recorder
 from soundstudy.engine.scheduler import Lane, Scheduler
 from soundstudy.engine.screening import Screening
-from soundstudy.engine.workers import WorkerPool, default_jobs
+from soundstudy.engine.workers import WorkerPool
 from soundstudy.errors import StudyError
 from soundstudy.spec.study import Study
 
@@ -47,7 +47,7 @@ def run_study(study: Study, options: RunOptions, progress: Progress) -> StudyRun
         targets = stack.enter_context(reach(study.platforms))
         cells = plan_cells(study, manifests, targets, options.remeasure)
         anywhere: Lane
-        here = anywhere = stack.enter_context(closing(WorkerPool(options.jobs or default_jobs())))
+        here = anywhere = stack.enter_context(closing(WorkerPool(options.jobs)))
         if options.cluster:
             from soundstudy.engine.cluster import Cluster
 

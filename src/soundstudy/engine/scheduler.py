@@ -11,16 +11,18 @@ from soundstudy.engine.progress import Progress
 from soundstudy.errors import StudyError, describe
 
 _REFRESH_S = 0.5
+_LONG_JOB_S = 30  # long enough to repay the start of one more worker
 
 
 class Lane(Protocol):
     slots: int
+    spare_slots: int  # for the last long jobs only
 
     def submit(self, call: Call) -> Future[None]: ...
 
 
 class DeviceLane:
-    slots = 1
+    slots, spare_slots = 1, 0
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)
@@ -93,6 +95,7 @@ class _ReadyJobs:
         self._ready: dict[Lane, list[int]] = defaultdict(list)
         self._waiting_for: Counter[Job] = Counter()
         self._needed_by: dict[Job, list[Job]] = defaultdict(list)
+        self._long_jobs_left = Counter(lane_of(j) for j in jobs if j.rough_seconds >= _LONG_JOB_S)
         for job in jobs:
             for need in set(job.needs) & self._rank.keys():
                 self._waiting_for[job] += 1
@@ -101,13 +104,19 @@ class _ReadyJobs:
 
     def take(self, busy: Counter[Lane]) -> Iterator[Job]:
         for lane, ranks in self._ready.items():
-            for _ in range(min(len(ranks), lane.slots - busy[lane])):
+            for _ in range(min(len(ranks), self._capacity(lane) - busy[lane])):
                 yield self._jobs[heapq.heappop(ranks)]
 
     def release(self, ended: Job) -> None:
+        self._long_jobs_left[self._lane_of(ended)] -= ended.rough_seconds >= _LONG_JOB_S
         for job in self._needed_by[ended]:
             self._waiting_for[job] -= 1
             self._offer(job)
+
+    def _capacity(self, lane: Lane) -> int:
+        """Five folds on four cores take two rounds in turn, and 1.25 when they share the cores."""
+        left = self._long_jobs_left[lane]
+        return left if lane.slots < left <= lane.slots + lane.spare_slots else lane.slots
 
     def _offer(self, job: Job) -> None:
         if not self._waiting_for[job]:

@@ -27,7 +27,11 @@ _ONE_THREAD = dict.fromkeys(
 def default_jobs() -> int:
     import joblib  # knows of affinity and container limits
 
-    return max(1, min(joblib.cpu_count(), psutil.virtual_memory().available // WORKER_BYTES))
+    return min(joblib.cpu_count(), _workers_that_fit())
+
+
+def _workers_that_fit() -> int:
+    return max(1, psutil.virtual_memory().available // WORKER_BYTES)
 
 
 class Worker:
@@ -98,14 +102,17 @@ class Worker:
 
 
 class WorkerPool:
-    def __init__(self, slots: int) -> None:
-        self.slots = slots
-        self._workers = [Worker(gpu_sharers=slots) for _ in range(slots)]
+    def __init__(self, jobs: int | None = None) -> None:
+        """A given number of `jobs` is never exceeded."""
+        self.slots = jobs or default_jobs()
+        most = jobs or max(self.slots, min(2 * self.slots - 1, _workers_that_fit()))
+        self.spare_slots = most - self.slots
+        self._workers = [Worker(gpu_sharers=most) for _ in range(most)]
         # The worker used last has its imports done.
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
-        self._threads = ThreadPoolExecutor(slots)
+        self._threads = ThreadPoolExecutor(most)
 
     def submit(self, call: Call) -> Future[None]:
         return self._threads.submit(self._run, call)
