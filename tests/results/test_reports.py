@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
+from soundstudy.plain_text import one_line
 from soundstudy.records.measurement import Device
 from soundstudy.results.comparison import compare
 from soundstudy.results.page import page
@@ -17,7 +18,6 @@ from soundstudy.results.reports import WRITERS
 from soundstudy.results.rows import make_row
 from soundstudy.results.tables import published_tables
 from soundstudy.results.terminal import table_text
-from soundstudy.results.units import one_line
 from tests.results.outcomes import HOSTILE, manifest, outcome, study, timing
 
 LAMRINI = {"paper": "Lamrini 2023", "figures": {"f1_micro": 0.9625, "head_ms": 0.77}}

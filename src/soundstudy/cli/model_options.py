@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from soundstudy.monitoring.names import escaped
+from soundstudy.plain_text import escaped
 
 if TYPE_CHECKING:
     from soundstudy.api.model import Model

@@ -10,13 +10,14 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from soundstudy.errors import InputError
+from soundstudy.plain_text import escaped
+from soundstudy.records.bundle import MAX_MODEL_BYTES
 
-MAX_MODEL_BYTES = 256 * 2**20
 MAX_TENSORS = 20_000
 MAX_OPERATORS = 5_000
 MAX_RANK = 8
 
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _NUMERIC = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -92,7 +93,7 @@ class Operator:
     @property
     def macs(self) -> int:
         """Multiply-accumulates of a convolution or dense layer, padding included."""
-        weights = self.inputs[1] if self.kind in _WEIGHTED and len(self.inputs) > 1 else None
+        weights = self.inputs[1] if self.kind in WEIGHTED and len(self.inputs) > 1 else None
         if weights is None or not weights.shape or not self.outputs:
             return 0
         channels = weights.shape[-1 if self.kind == "DEPTHWISE_CONV_2D" else 0]
@@ -113,7 +114,7 @@ class Graph:
     @property
     def params(self) -> int:
         """Weights and biases of the convolutions and dense layers."""
-        weighted = (operator for operator in self.operators if operator.kind in _WEIGHTED)
+        weighted = (operator for operator in self.operators if operator.kind in WEIGHTED)
         return sum(t.size for t in {t for op in weighted for t in op.inputs[1:3] if t is not None})
 
 
@@ -199,8 +200,7 @@ class _Reader:
 
     def text(self, raw: bytes | None) -> str:
         self.spend(len(raw or b""))
-        text = (raw or b"")[:120].decode(errors="replace")
-        return "".join(letter if letter.isprintable() else "?" for letter in text)
+        return escaped((raw or b"")[:120].decode(errors="replace"))
 
     def positions(self, values: Any, lowest: int) -> list[int]:
         positions = self.vector(values, np.int32)

@@ -12,9 +12,9 @@ from soundstudy.monitoring.answers import Summariser, Window
 from soundstudy.monitoring.display import Display
 from soundstudy.monitoring.events import DEFAULT_GAP_S, EventMerger
 from soundstudy.monitoring.intervals import DEFAULT_INTERVAL_S, IntervalCounter
-from soundstudy.monitoring.names import escaped
 from soundstudy.monitoring.timeline import Timeline
 from soundstudy.monitoring.writers import Describer, Per, Record, Writer
+from soundstudy.plain_text import escaped
 from soundstudy.records.bundle import Bundle
 from soundstudy.spec.validation import unknown
 

@@ -1,17 +1,8 @@
-"""Class names where one line of plain text is all there is: terminals, labels and plots."""
+"""What to call each answer, where a class and `unknown` share one column of text."""
 
-import unicodedata
 from collections.abc import Sequence
 
-# Control characters, line and paragraph separators, and the stand-ins for undecodable bytes.
-_ESCAPED_CATEGORIES = {"Cc", "Zl", "Zp", "Cs"}
-
-
-def escaped(text: str) -> str:
-    return "".join(
-        ascii(letter)[1:-1] if unicodedata.category(letter) in _ESCAPED_CATEGORIES else letter
-        for letter in text
-    )
+from soundstudy.plain_text import escaped
 
 
 def answer_names(class_names: Sequence[str]) -> list[str]:

@@ -1,6 +1,12 @@
 """Text that a spreadsheet shows and never runs."""
 
+from collections.abc import Iterable
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+def csv_cells(values: Iterable[object]) -> list[object]:
+    return [as_text(value) if isinstance(value, str) else value for value in values]
 
 
 def as_text(value: str) -> str:

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soundstudy.monitoring.answers import Window
+from soundstudy.monitoring.fonts import without_glyph_warnings
 from soundstudy.monitoring.intervals import EXTRA_ANSWERS, dominant, interval_index
-from soundstudy.monitoring.names import answer_names, escaped
+from soundstudy.monitoring.names import answer_names
+from soundstudy.plain_text import escaped, shortened
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 MAX_COLUMNS = 400
@@ -76,7 +78,7 @@ class Timeline:
         winners = [dominant(tally) % lanes for tally in tallies]
         axes.hlines(winners, edges[:-1], edges[1:], color="darkorange", linewidth=3)
         axes.hlines(np.arange(1, lanes) - 0.5, edges[0], edges[-1], color="white", linewidth=1)
-        names = [_shortened(name) for name in answer_names(self._class_names)]
+        names = [shortened(name, _MAX_NAME_LETTERS) for name in answer_names(self._class_names)]
         axes.set_yticks(range(lanes), names, parse_math=False)
         for name, tick in zip(self._class_names, axes.get_yticklabels(), strict=False):
             if name in alerts:
@@ -85,13 +87,9 @@ class Timeline:
         unit = _unit_for(self.column_s / 2)
         legend = f"Orange: the dominant source of each {self.column_s / _UNITS_S[unit]:.3g} {unit}"
         axes.set_title(f"{escaped(title)}\n{legend}", loc="left", fontsize=10, parse_math=False)
-        figure.savefig(path, dpi=150)
+        with without_glyph_warnings():
+            figure.savefig(path, dpi=150)
 
 
 def _unit_for(seconds: float) -> str:
     return next((unit for unit, size_s in _UNITS_S.items() if seconds >= size_s), "seconds")
-
-
-def _shortened(name: str) -> str:
-    half = _MAX_NAME_LETTERS // 2
-    return name if len(name) <= _MAX_NAME_LETTERS else f"{name[:half]}…{name[-half:]}"

@@ -12,7 +12,7 @@ from soundstudy.monitoring.answers import Span, Window
 from soundstudy.monitoring.events import Detection
 from soundstudy.monitoring.intervals import Interval
 from soundstudy.monitoring.names import answer_names
-from soundstudy.monitoring.spreadsheet import as_text
+from soundstudy.monitoring.spreadsheet import csv_cells
 
 FORMAT_VERSION = 1
 Format = Literal["text", "csv", "jsonl", "audacity"]
@@ -128,8 +128,7 @@ class Writer:
     def _csv(self, record: Record) -> None:
         if self._header_due:
             self._csv_header(record)
-        values = self._describer.columns(record).values()
-        cells = [as_text(value) if isinstance(value, str) else value for value in values]
+        cells = csv_cells(self._describer.columns(record).values())
         self._table.writerow([*cells, FORMAT_VERSION])
 
     def _jsonl(self, record: Record) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from soundstudy.plain_text import one_line
 from soundstudy.results import units
 from soundstudy.results.columns import dataset_text, interval_text
 from soundstudy.results.comparison import is_contender
@@ -21,7 +22,7 @@ class Answer:
 
     def __str__(self) -> str:
         pick = f"{self.pick}, " if self.pick else ""
-        return units.one_line(f"{self.dataset} on {self.platform}: {pick}{self.detail}")
+        return one_line(f"{self.dataset} on {self.platform}: {pick}{self.detail}")
 
 
 def answers(rows: list[Row]) -> list[Answer]:

@@ -18,9 +18,9 @@ from filelock import FileLock
 from soundstudy.errors import InputError, UnavailableError
 from soundstudy.hashing import digest
 from soundstudy.locations import cache_folder
+from soundstudy.plain_text import one_line
 from soundstudy.results import sqlite_store, tags
 from soundstudy.results.address import DEFAULT_FOLDER, Address, configure_mlflow
-from soundstudy.results.units import one_line
 
 _DATABASE_SCHEMES = ("postgresql", "mysql", "mssql")
 

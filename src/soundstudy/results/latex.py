@@ -2,11 +2,11 @@
 
 import unicodedata
 
+from soundstudy.plain_text import one_line
 from soundstudy.results.answers import answers
 from soundstudy.results.method import method
 from soundstudy.results.rows import Row
 from soundstudy.results.tables import Table, report_tables
-from soundstudy.results.units import one_line
 
 _LINES_PER_TABLE = 30
 _PREAMBLE = r"""\documentclass{article}

@@ -2,11 +2,11 @@
 
 import re
 
+from soundstudy.plain_text import one_line
 from soundstudy.results.answers import answers
 from soundstudy.results.method import method
 from soundstudy.results.rows import Row
 from soundstudy.results.tables import Table, report_tables
-from soundstudy.results.units import one_line
 
 # An underscore inside a word, and brackets around a note's number, mean nothing to Markdown.
 _SPECIAL = re.compile(r"[\\`*|<>&~$#]|(?<!\w)_+|_+(?!\w)|\[(?!\d+\](?![(:]))|(?<=\])\(")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from soundstudy.plain_text import one_line
 from soundstudy.results import units
 from soundstudy.results.columns import dataset_text
 from soundstudy.results.rows import Row, grouped
@@ -31,11 +32,7 @@ def method(rows: list[Row]) -> dict[str, list[str]]:
         "Data": [_credit(group[0]) for group in grouped(rows, "dataset")],
         "Versions": _distinct(map(_versions, rows)),
     }
-    return {
-        title: [units.one_line(line) for line in lines]
-        for title, lines in sections.items()
-        if lines
-    }
+    return {title: [one_line(line) for line in lines] for title, lines in sections.items() if lines}
 
 
 def _evaluation(rows: list[Row]) -> str:

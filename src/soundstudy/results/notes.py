@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from soundstudy.plain_text import one_line
 from soundstudy.records.measurement import EMULATION_MARGIN
 from soundstudy.results.rows import Row
-from soundstudy.results.units import counted, one_line
+from soundstudy.results.units import counted
 
 _MEMORY = {
     "process": "RAM is what the model adds to a process's memory; flash is the model files.",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from soundstudy.plain_text import one_line
 from soundstudy.results import units
 from soundstudy.results.answers import answers
 from soundstudy.results.columns import DATASET, dataset_text
@@ -72,7 +73,7 @@ def _summary(rows: list[Row]) -> str:
 
 
 def _plain(value: object) -> object:
-    return units.one_line(value) if type(value) is str else value
+    return one_line(value) if type(value) is str else value
 
 
 def _by_class(rows: list[Row]) -> list[dict[str, object]]:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from soundstudy.hashing import digest
+from soundstudy.plain_text import one_line
 from soundstudy.results import tags
 from soundstudy.results.connection import Connection, is_complete
 from soundstudy.results.rows import FORMAT_VERSION
-from soundstudy.results.units import one_line
 
 # A run is open only while it is written. Another machine's is abandoned if it is this old.
 ABANDONED_AFTER_MS = 15 * 60 * 1000

@@ -9,9 +9,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import psutil
-
 from soundstudy.errors import InputError, StudyError
+from soundstudy.processes import kill_descendants
 from soundstudy.results import tags, views
 from soundstudy.results.address import Address
 from soundstudy.results.connection import Connection
@@ -93,8 +92,6 @@ def _comes_up(process: "subprocess.Popen[bytes]", port: int) -> bool:
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
     if process.poll() is None:
-        family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]
-        for member in family:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
+        kill_descendants(process.pid)
+        process.kill()
     process.wait()

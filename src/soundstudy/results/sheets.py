@@ -5,11 +5,11 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 
-from soundstudy.monitoring.spreadsheet import as_text
+from soundstudy.monitoring.spreadsheet import csv_cells
+from soundstudy.plain_text import one_line
 from soundstudy.results.method import method
 from soundstudy.results.notes import row_notes
 from soundstudy.results.rows import Row, grouped
-from soundstudy.results.units import one_line
 
 Lines = Iterable[Sequence[object]]
 
@@ -31,9 +31,7 @@ def to_csv(rows: list[Row], pivot: bool) -> bytes:
 
 def csv_bytes(lines: Lines) -> bytes:
     stream = io.StringIO()
-    csv.writer(stream).writerows(
-        [as_text(value) if isinstance(value, str) else value for value in line] for line in lines
-    )
+    csv.writer(stream).writerows(map(csv_cells, lines))
     return stream.getvalue().encode()
 
 

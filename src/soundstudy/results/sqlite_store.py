@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from soundstudy.drafts import draft_of
 from soundstudy.results import tags
 from soundstudy.results.address import sqlite_address
 
@@ -25,12 +26,8 @@ def create(database: Path) -> None:
     """Under another name first, since MLflow cannot open a half-built schema."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    draft = database.with_name(f"{database.name}.new")
-    for leftover in (draft, draft.with_name(f"{draft.name}-journal")):
-        leftover.unlink(missing_ok=True)
-    store = SqlAlchemyStore(sqlite_address(draft).uri, artifact_location(database))
-    store.engine.dispose()
-    draft.replace(database)
+    with draft_of(database) as draft:
+        SqlAlchemyStore(sqlite_address(draft).uri, artifact_location(database)).engine.dispose()
 
 
 def follow_move(database: Path) -> None:

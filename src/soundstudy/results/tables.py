@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from soundstudy.plain_text import one_line
 from soundstudy.results import columns, units
 from soundstudy.results.columns import Column, figure, figures, label
 from soundstudy.results.notes import footnotes
@@ -24,7 +25,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def lines(self) -> list[list[str]]:
-        return [[units.one_line(column.text(row)) for column in self.columns] for row in self.rows]
+        return [[one_line(column.text(row)) for column in self.columns] for row in self.rows]
 
 
 def make_table(
@@ -32,7 +33,7 @@ def make_table(
 ) -> Table:
     """Leaves out the columns that would be empty."""
     filled = [column for column in wanted if any(column.text(row) for row in rows)]
-    return Table(title, filled, rows, [units.one_line(note) for note in notes])
+    return Table(title, filled, rows, [one_line(note) for note in notes])
 
 
 def main_table(rows: list[Row]) -> Table:

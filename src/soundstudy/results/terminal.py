@@ -9,12 +9,12 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from soundstudy.plain_text import one_line
 from soundstudy.results import columns
 from soundstudy.results.answers import answers
 from soundstudy.results.columns import INTERVAL, LOAD, MODEL, PRECISION, Column
 from soundstudy.results.rows import Row, grouped
 from soundstudy.results.tables import PUBLISHED, Table, main_table, make_table, published_tables
-from soundstudy.results.units import one_line
 
 _GAP = 2
 _INDENT = "  "

@@ -35,8 +35,3 @@ def size(byte_count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def one_line(text: str) -> str:
-    """Line breaks and control characters would break a table, or drive a terminal."""
-    return " ".join("".join(char if char.isprintable() else " " for char in text).split())

@@ -155,7 +155,7 @@ def test_an_agent_does_not_outlive_a_host_that_is_killed(agents_of):
         ("echo 'no more memory' >&2; kill -SEGV $$", r"crashed \(SIGSEGV\).*no more memory"),
         (r"printf 'SNDS\001\000\377\377\377\377\000\000\000\000'; sleep 60", "the limit is"),
         (r"printf 'SNDS\001\000\002\000\000\000\000\000\000\000{}'; sleep 60", "not a valid"),
-        (r"printf '\033[2Jcleared' >&2; exit 3", r"status 3.*\?\[2Jcleared"),
+        (r"printf '\033[2Jcleared' >&2; exit 3", r"status 3.*words: \[2Jcleared"),
     ],
 )
 def test_a_broken_agent_fails_the_cell_with_its_cause(

@@ -3,20 +3,19 @@
 import math
 from collections.abc import Iterator
 
-from soundstudy.compiler.graph import Graph, Operator, Tensor, read_graph
+from soundstudy.compiler.graph import WEIGHTED, Graph, Operator, Tensor, read_graph
 from soundstudy.errors import InputError, UnsupportedError
 from soundstudy.records.bundle import Bundle, Stage
 
 MAX_SOFTMAX_VALUES = 16_000
 _EIGHT_BIT = ("int8", "uint8")
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _UNFUSED = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "CONCATENATION")
 _REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
 _OTHERS = """ADD EXPAND_DIMS L2_NORMALIZATION LOGISTIC MAXIMUM MINIMUM MUL PACK PAD PRELU QUANTIZE
     RELU RELU6 RELU_N1_TO_1 RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RSQRT SLICE SOFTMAX
     SPACE_TO_DEPTH SPLIT SQUARED_DIFFERENCE SQUEEZE STRIDED_SLICE SUB TANH TRANSPOSE TRANSPOSE_CONV
     UNIDIRECTIONAL_SEQUENCE_LSTM"""
-SUPPORTED = frozenset({*_WEIGHTED, *_UNFUSED, *_REDUCTIONS, *_OTHERS.split()})
+SUPPORTED = frozenset({*WEIGHTED, *_UNFUSED, *_REDUCTIONS, *_OTHERS.split()})
 
 
 def check_bundle(bundle: Bundle) -> str:
@@ -82,7 +81,7 @@ def _causes(operator: Operator) -> Iterator[str]:
 
 def _broken_limits(operator: Operator, source: Tensor, result: Tensor) -> Iterator[str]:
     kind, options = operator.kind, operator.options
-    if kind in _WEIGHTED and any(t is not None and t.data is None for t in operator.inputs[1:]):
+    if kind in WEIGHTED and any(t is not None and t.data is None for t in operator.inputs[1:]):
         yield "its weights are not constant"
     if kind in _UNFUSED and options["fusedActivationFunction"]:
         yield "it has a fused activation"

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from soundstudy.errors import InputError, StudyError, UnavailableError, UnsupportedError
+from soundstudy.plain_text import one_line
 from soundstudy.platforms.linux.edgetpu_check import graph_of
-from soundstudy.platforms.linux.link import end_process, printable, start_process
+from soundstudy.platforms.linux.link import end_process, start_process
 from soundstudy.records.bundle import Bundle, Stage, read_model_file
 
 TPU_OPERATOR = "edgetpu-custom-op"
@@ -51,7 +52,7 @@ class Compiled:
 
 def read_operator_log(log: str) -> list[OperatorCount]:
     rows = re.findall(r"^(\S+) {2,}(\d+) {2,}(\S.*)$", log, re.MULTILINE)
-    return [OperatorCount(printable(kind), int(n), printable(status)) for kind, n, status in rows]
+    return [OperatorCount(one_line(kind), int(n), one_line(status)) for kind, n, status in rows]
 
 
 def read_memory(console: str) -> dict[str, int]:
@@ -66,7 +67,7 @@ def read_memory(console: str) -> dict[str, int]:
 
 def read_failure(console: str) -> StudyError:
     lines = [line for line in console.splitlines() if line.strip() and not _ROUTINE.match(line)]
-    cause = printable(" ".join(lines[-5:])) or "it gave no reason"
+    cause = one_line(" ".join(lines[-5:])) or "it gave no reason"
     if re.search("Compilation failed:|Invalid model:", console):
         return UnsupportedError(f"the Edge TPU compiler refuses the model: {cause}")
     return StudyError(f"the Edge TPU compiler failed: {cause}")
@@ -84,8 +85,8 @@ class EdgeTpuCompiler:
         with tempfile.TemporaryDirectory() as folder:
             _, console = self._run(Path(folder), "--version")
         if found := re.search(r"Edge TPU Compiler version (\S+)", console):
-            return printable(found[1])
-        said = printable(console[-300:]) or "nothing"
+            return one_line(found[1])
+        said = one_line(console[-300:]) or "nothing"
         raise UnavailableError(f"`{self._command[0]} --version` says {said}. {REMEDY}")
 
     def compile(self, bundle: Bundle) -> Compiled:

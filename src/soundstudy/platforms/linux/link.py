@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from soundstudy.agent.protocol import ERRORS, Frame, FrameError, read_frame, write_all, write_frame
 from soundstudy.errors import StudyError
+from soundstudy.plain_text import one_line
 
 TICK_S = 0.2
 EXIT_WAIT_S = 2
@@ -31,11 +32,6 @@ class LinkError(StudyError):
         self.log = log
 
 
-def printable(text: str) -> str:
-    """A device's words as one line, without any that could steer a terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split()))
-
-
 def start_process(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     """In a group of its own, so that `end_process` reaches whatever a wrapper script starts."""
     return subprocess.Popen(command, start_new_session=True, **options)
@@ -45,6 +41,9 @@ def end_process(process: subprocess.Popen[bytes]) -> None:
     if process.poll() is None:
         with suppress(ProcessLookupError, PermissionError):
             if sys.platform == "win32":
+                from soundstudy.processes import kill_descendants
+
+                kill_descendants(process.pid)
                 process.kill()
             else:
                 os.killpg(process.pid, signal.SIGKILL)
@@ -66,7 +65,7 @@ class Link:
         reply = self._attend(lambda: self._exchange(request))
         if "error" in reply.header:
             kind = ERRORS.get(str(reply.header["error"]), StudyError)
-            raise kind(printable(str(reply.header.get("message"))))
+            raise kind(one_line(str(reply.header.get("message"))))
         return reply
 
     def converse(self, text: bytes, reply_start: bytes = b"") -> str:
@@ -110,7 +109,7 @@ class Link:
             if not letter:
                 raise EOFError
             if letter == b"\n" and line.startswith(reply_start):
-                return printable(line.removeprefix(reply_start).decode(errors="replace"))
+                return one_line(line.removeprefix(reply_start).decode(errors="replace"))
             line = b"" if letter == b"\n" else line + letter
         raise FrameError(f"more than {MAX_GREETING_BYTES:,} bytes came before its greeting")
 
@@ -148,7 +147,7 @@ class Link:
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
             tail = self._log.read()
         lines = tail.decode(errors="replace").strip().splitlines()[-LOG_TAIL_LINES:]
-        return LinkError(cause, status, printable(" ".join(lines)))
+        return LinkError(cause, status, one_line(" ".join(lines)))
 
 
 def _ending(status: int | None) -> str:

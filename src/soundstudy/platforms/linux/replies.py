@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from soundstudy.agent.protocol import Frame
 from soundstudy.errors import StudyError
-from soundstudy.platforms.linux.link import printable
+from soundstudy.plain_text import one_line
 
 _Reply = TypeVar("_Reply")
 
@@ -46,7 +46,7 @@ def parse(kind: type[_Reply], reply: Frame) -> _Reply:
 
 def _cleaned(value: Any) -> Any:
     if isinstance(value, dict):
-        return {printable(key): _cleaned(item) for key, item in value.items()}
+        return {one_line(key): _cleaned(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_cleaned(item) for item in value]
-    return printable(value) if isinstance(value, str) else value
+    return one_line(value) if isinstance(value, str) else value

@@ -4,13 +4,13 @@ import os
 import platform
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
+from soundstudy.drafts import draft_of
 from soundstudy.errors import StudyError
 from soundstudy.hashing import digest
 from soundstudy.locations import cache_folder
@@ -69,16 +69,14 @@ def _build(
     if product.exists():
         return product
     try:
-        builds.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=builds) as folder:
+        with draft_of(product) as draft:
             for name, text in texts.items():
-                Path(folder, name).write_text(text, encoding="utf-8")
-            _run_zig([*arguments, *map(str, objects), "-o", product.name], Path(folder))
-            # Another process may have finished the same build, and may have it open.
-            if not product.exists():
-                Path(folder, product.name).replace(product)
+                draft.with_name(name).write_text(text, encoding="utf-8")
+            _run_zig([*arguments, *map(str, objects), "-o", draft.name], draft.parent)
     except OSError as error:
-        raise StudyError(f"Cannot build in {builds}: {error}") from error
+        # Windows will not replace a library that another process has built and opened meanwhile.
+        if not product.exists():
+            raise StudyError(f"Cannot build in {builds}: {error}") from error
     return product
 
 

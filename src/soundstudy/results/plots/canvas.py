@@ -5,8 +5,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from soundstudy.plain_text import one_line, shortened
 from soundstudy.results.rows import Row
-from soundstudy.results.units import one_line
 
 WIDTH_IN = 9.0
 MAX_BARS = 16
@@ -33,9 +33,7 @@ STYLE: dict[Any, Any] = {
 
 
 def short(text: str, limit: int = 36) -> str:
-    """Keeps both ends, since the names in a sweep differ at the end."""
-    text = one_line(text)
-    return text if len(text) <= limit else f"{text[: limit // 3]}…{text[limit // 3 - limit + 1 :]}"
+    return shortened(one_line(text), limit)
 
 
 def row_label(row: Row) -> str:

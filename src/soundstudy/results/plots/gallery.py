@@ -2,13 +2,13 @@
 
 import io
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import matplotlib
 from matplotlib.figure import Figure
 
+from soundstudy.monitoring.fonts import without_glyph_warnings
 from soundstudy.results.columns import dataset_text
 from soundstudy.results.plots import accuracy, canvas, costs, tradeoff
 from soundstudy.results.rows import Row, grouped
@@ -34,8 +34,7 @@ class Plot:
 
 def draw_plots(rows: list[Row], file_types: Sequence[str]) -> list[Plot]:
     plots: list[Plot] = []
-    with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with matplotlib.rc_context(canvas.STYLE), without_glyph_warnings():
         timed = [row for row in rows if row["latency_ms"] is not None]
         for group in grouped(timed, "dataset", "protocol"):
             dataset = dataset_text(group[0] | {"dataset": canvas.short(group[0]["dataset"], 30)})
