@@ -31,3 +31,11 @@ def test_an_existing_study_is_never_overwritten(starter):
     with pytest.raises(InputError, match="exists already"):
         init()
     assert starter.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("", "no name"), ("studies/my_study.yaml/x.yaml", "Cannot write")]
+)
+def test_a_name_that_cannot_work_is_refused(starter, name, message):
+    with pytest.raises(InputError, match=message):
+        init(name)

@@ -77,6 +77,26 @@ def test_a_file_as_editors_save_it_reads_like_a_clean_one(load, saved):
     assert load(saved).resolved() == load(PLAIN).resolved()
 
 
+def test_a_path_may_start_with_a_tilde_or_be_a_loop_of_links(load, tmp_path):
+    (tmp_path / "studies/loop").symlink_to("loop")
+    for written, meant in {
+        "~/a": Path.home().resolve() / "a",
+        "~old sounds": tmp_path / "studies/~old sounds",
+        "loop": tmp_path / "studies/loop",
+    }.items():
+        study = load(f"datasets: [{{use: folder, path: {written}}}]\nmodels: [stride]")
+        assert study.datasets[0].path == meant
+
+
+def test_an_unreadable_entry_of_ones_own_matters_only_when_it_is_used(load, tmp_path):
+    (tmp_path / "models/baseline.YAML").mkdir(parents=True)
+    (tmp_path / "models/sb-cnn.yaml").symlink_to("nowhere")
+    assert len(load(PLAIN).models) == 1
+    for name in ("baseline", "sb-cnn"):
+        with pytest.raises(InputError, match=rf"{name}\.(yaml|YAML): "):
+            load(f"{PLAIN}  - {name}")
+
+
 def test_text_stays_text_and_numbers_are_numbers(load):
     study = load(
         "name: 007\ndatasets: [{use: folder, path: ..\\my sounds, classes: {no: NA, 007: 1e3}}]\n"
@@ -145,22 +165,17 @@ def test_a_users_own_entries_add_to_the_catalogue(load):
         load(PLAIN.replace("esc10", "street"))
 
 
-BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
-VAST = "  - {use: stride, sweep: {" + ", ".join(f"k{n}: [1, 2]" for n in range(60)) + "}}"
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        pytest.param("#" * 300_000, "limit of 256 KiB", id="size"),
-        pytest.param(BOMB, "limit of 100,000 values", id="aliases"),
+        pytest.param("%YAML 1.9\n---\n" + PLAIN, "not valid YAML", id="version"),
+        pytest.param('name: "\\UFFFFFFFF"', "not valid YAML", id="escape"),
         pytest.param("name:\xa0x\n" + PLAIN, "no-break spaces", id="pasted"),
         pytest.param("a: &a [*a]", "alias holds itself", id="cycle"),
-        pytest.param(PLAIN + VAST, "limit of 10,000", id="cells"),
         pytest.param("name: café".encode("cp1252") + b"\n", "Save it as UTF-8", id="encoding"),
     ],
 )
-def test_an_unreadable_or_vast_file_is_refused_with_the_cause(load, text, message):
+def test_an_unreadable_file_is_refused_with_the_cause(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)
 

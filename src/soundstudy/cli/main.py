@@ -1,5 +1,6 @@
 """The `study` command: its subcommands, and how errors end it."""
 
+import errno
 import io
 import os
 import signal
@@ -10,6 +11,7 @@ from typing import Annotated
 import typer
 
 from soundstudy.errors import InputError, StudyError, describe
+from soundstudy.plain_text import escaped
 from soundstudy.startup import collect_garbage_rarely
 
 # Each command's module and function.
@@ -98,5 +100,12 @@ def main() -> None:
             raise
         known = isinstance(error, StudyError | OSError)
         hint = "" if known else " (--debug shows where)"
-        print(f"{describe(error)}{hint}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        lines = f"{describe(error)}{hint}".splitlines()
+        print(*map(escaped, lines), sep="\n", file=sys.stderr)
+        sys.exit(2 if _is_bad_input(error) else 1)
+
+
+def _is_bad_input(error: Exception) -> bool:
+    """Merely asking whether an impossible path exists raises OSError, in any command."""
+    impossible = isinstance(error, OSError) and error.errno in (errno.ENAMETOOLONG, errno.ELOOP)
+    return impossible or isinstance(error, InputError)

@@ -29,7 +29,8 @@ class Catalogue:
 
     def __init__(self, own_folder: Path | None = None) -> None:
         self._own_folder = own_folder or Path()
-        self._read = cache(read_mapping)
+        # A sweep looks the same names up for each of its models.
+        self._list, self._read = cache(catalogue_files), cache(read_mapping)
         self.replaced: set[Path] = set()  # the user's files that were used in a shipped one's stead
 
     def dataset(self, entry: Any) -> DatasetSettings:
@@ -42,7 +43,7 @@ class Catalogue:
         return self._settings("platform", entry)
 
     def files(self, kind: Kind) -> dict[str, list[Path]]:
-        return catalogue_files(kind, self._own_folder)
+        return self._list(kind, self._own_folder)
 
     def expand(self, kind: Kind, entry: Any, within: tuple[Path, ...] = ()) -> dict[str, Any]:
         """The entry merged over all that it uses, not yet validated."""

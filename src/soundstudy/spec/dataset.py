@@ -23,7 +23,7 @@ def _checksum(value: str | None) -> str | None:
 def _pattern(value: str) -> str:
     try:
         groups = re.compile(value).groups
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"not a regular expression: {error}") from error
     if groups != 1:
         raise ValueError("put one pair of brackets round the part that counts, as in '^(.+?)_'")

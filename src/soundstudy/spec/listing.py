@@ -1,5 +1,6 @@
 """Which files can be named. Light enough for `study list` to start at once."""
 
+import filecmp
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +16,7 @@ def catalogue_files(kind: Kind, own_folder: Path = Path()) -> dict[str, list[Pat
     for folder in (own_folder / f"{kind}s", shipped(f"{kind}s")):
         for path in _yaml_files(folder):
             same_name = found.setdefault(path.stem, [])
-            if all(path.read_bytes() != other.read_bytes() for other in same_name):
+            if not any(_same_content(path, other) for other in same_name):
                 same_name.append(path)
     return dict(sorted(found.items()))
 
@@ -26,6 +27,16 @@ def named_studies() -> dict[str, Path]:
     return {path.stem: path for folder in folders for path in _yaml_files(folder)}
 
 
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
 def _yaml_files(folder: Path) -> list[Path]:
-    paths = sorted([*folder.glob("*.yaml"), *folder.glob("*.yml")])
-    return [path for path in paths if not path.name.startswith(".")]
+    return sorted(path for path in folder.glob("[!.]*") if is_yaml(path))
+
+
+def _same_content(path: Path, other: Path) -> bool:
+    try:
+        return filecmp.cmp(path, other, shallow=False)
+    except OSError:
+        return False  # whoever uses the file is told what is wrong with it

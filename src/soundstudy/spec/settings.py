@@ -3,6 +3,7 @@
 Scalars arrive as text and each field's type converts them, so a class may be called `007` or `no`.
 """
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,10 +19,16 @@ class Settings(BaseModel):
         return self.model_dump(mode="json", by_alias=True)
 
 
+def as_typed(text: str) -> Path:
+    """`~` is the home folder. Unlike pathlib, this leaves a name such as `~old` as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def _beside_its_file(value: Any) -> Any:
     if not isinstance(value, Text):
         return value
-    return (value.folder / Path(value.replace("\\", "/")).expanduser()).resolve()
+    # Before Python 3.13, `resolve` raises RuntimeError for a link that leads to itself.
+    return Path(os.path.realpath(value.folder / as_typed(value.replace("\\", "/"))))
 
 
 def _as_yaml_reads_it(value: Any) -> Any:

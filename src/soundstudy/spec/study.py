@@ -12,7 +12,7 @@ from soundstudy.errors import InputError
 from soundstudy.spec.catalogue import FORMAT_VERSION, Catalogue, checked_version
 from soundstudy.spec.dataset import DatasetSettings
 from soundstudy.spec.evaluation import Distinct, Evaluation, Several
-from soundstudy.spec.listing import named_studies
+from soundstudy.spec.listing import is_yaml, named_studies
 from soundstudy.spec.model_entries import Candidate, count_models, expand_models
 from soundstudy.spec.monitoring import Monitoring
 from soundstudy.spec.overrides import apply_override
@@ -82,7 +82,7 @@ def study_name(file_or_name: str | Path) -> str:
     try:
         path = find_study(file_or_name)
     except InputError:
-        if Path(file_or_name).suffix in (".yaml", ".yml"):
+        if is_yaml(Path(file_or_name)):
             raise
         return str(file_or_name)
     return str(read_mapping(path).get("name") or path.stem)

@@ -16,6 +16,7 @@ from soundstudy.spec.text import Text, text_at
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 10_000_000
 _TAG = "tag:yaml.org,2002:"
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 _PLAIN_SPACES = "Replace the no-break spaces, which come with pasted text, by plain ones."
@@ -48,7 +49,8 @@ def parse(source: bytes | str, place: Callable[[int], str], folder: Path) -> Any
         ) from error
     except MarkedYAMLError as error:
         raise InputError(_syntax_message(error, place)) from error
-    except YAMLError as error:
+    # ruamel raises the last three for an unknown %YAML version and for escapes beyond Unicode.
+    except (YAMLError, AssertionError, OverflowError, ValueError) as error:
         raise InputError(f"{place(1)}: not valid YAML: {error}") from error
     except RecursionError as error:
         raise InputError(f"{place(1)}: nested too deeply, or an alias holds itself.") from error
@@ -73,7 +75,7 @@ class _Expansion:
 
     def __init__(self, yaml: YAML, place: Callable[[int], str], folder: Path) -> None:
         self.yaml, self.place, self.folder = yaml, place, folder
-        self.values = 0
+        self.values = self.characters = 0
 
     def value(self, node: Node) -> Any:
         place = self.place(node.start_mark.line + 1)
@@ -89,6 +91,11 @@ class _Expansion:
     def _text(self, node: ScalarNode, place: str) -> Text:
         if not str(node.tag).startswith(_TAG) or "python/" in str(node.tag):
             raise InputError(f"{place}: the tag {node.tag} means nothing here. Quote the value.")
+        self.characters += len(node.value)
+        if self.characters > MAX_CHARACTERS:
+            raise InputError(
+                f"{place}: expands to more than the limit of {MAX_CHARACTERS:,} characters."
+            )
         # Pasted text brings spaces that YAML does not know, such as the no-break space.
         text = text_at(node.value if node.style else node.value.strip(), place, self.folder)
         if node.tag in (_TAG + "int", _TAG + "float", _TAG + "bool"):
