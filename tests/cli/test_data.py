@@ -1,7 +1,11 @@
+import os
+
+import numpy as np
 import pytest
+import soundfile
 
 from soundstudy.cli.data import check, fetch
-from soundstudy.datasets.locate import NotDownloadedError, audio_checksum
+from soundstudy.datasets.locate import audio_checksum
 from soundstudy.errors import InputError
 from tests.datasets.recordings import class_folders, record
 from tests.loopback import serving, zipped
@@ -49,11 +53,47 @@ def test_check_tells_the_kind_of_dataset_from_the_path(tmp_path, capsys, given, 
 
 
 @pytest.mark.parametrize(
-    ("given", "message"), [("esc-10", "Did you mean 'esc10'"), ("no/where", "no such file")]
+    ("given", "message"),
+    [
+        ("esc-10", "Did you mean 'esc10'"),
+        ("no/where", "no such file"),
+        ("~no such user/sounds", "no such file"),
+        ("sounds/dog/0.wav", "is one recording"),
+        (os.devnull, "not a plain file"),
+    ],
 )
 def test_check_explains_what_it_cannot_find(given, message):
     with pytest.raises(InputError, match=message):
         check(given)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no such name")
+def test_a_files_name_cannot_drive_the_terminal(tmp_path, capsys):
+    (tmp_path / "sounds/dog/\x1b[2J.txt").touch()
+    check("sounds")
+    assert r"dog/\x1b[2J.txt" in capsys.readouterr().out
+
+
+def test_every_usual_form_and_name_gives_a_clip(tmp_path, capsys):
+    forms = {
+        "prise n° 1.WAV": ("WAV", "PCM_U8", 8000, 1),
+        "犬の声.Wav": ("WAVEX", "PCM_24", 96_000, 6),
+        "صوت.wav": ("WAV", "FLOAT", 192_000, 2),
+        "a,b;c.wav": ("WAV", "MS_ADPCM", 22_050, 2),
+        "-1.5.FLAC": ("FLAC", "PCM_24", 88_200, 8),
+        "100%.OGG": ("OGG", "VORBIS", 44_100, 2),
+        "[x].opus": ("OGG", "OPUS", 48_000, 1),
+        "cafe\u0301.MP3": ("MP3", None, 44_100, 2),
+        "{x}.AIF": ("AIFF", "PCM_16", 32_000, 32),
+    }
+    (tmp_path / "sounds/NA").mkdir()
+    for seed, (name, (container, subtype, rate_hz, channels)) in enumerate(forms.items()):
+        noise = np.random.default_rng(seed).normal(0, 0.1, (rate_hz // 10, channels))
+        soundfile.write(tmp_path / "sounds/NA" / name, noise, rate_hz, subtype, format=container)
+    check("sounds")
+    row = next(line.split() for line in capsys.readouterr().out.splitlines() if line[:3] == "NA ")
+    assert float(row[1]) == pytest.approx(0.9, abs=0.11)  # ADPCM fills up its last block
+    assert row[2:4] == ["9", "9"]
 
 
 def test_fetch_downloads_and_verifies_what_check_will_not_download(tmp_path, capsys):
@@ -68,7 +108,7 @@ def test_fetch_downloads_and_verifies_what_check_will_not_download(tmp_path, cap
 
     with serving(zipped(files | {"x/dog/0.wav": b"other"})) as (url, requests):
         offer(url)
-        with pytest.raises(NotDownloadedError, match="study data fetch pets"):
+        with pytest.raises(InputError, match="study data fetch pets"):
             check("pets")
         assert not requests
         with pytest.raises(InputError, match="does not have checksum"):

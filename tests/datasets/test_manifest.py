@@ -11,7 +11,9 @@ import soundfile
 
 from soundstudy.datasets import probes
 from soundstudy.datasets.manifest import load_manifest
+from soundstudy.datasets.splits import make_splits
 from soundstudy.errors import InputError
+from soundstudy.spec.evaluation import Evaluation
 from soundstudy.spec.study import load_study
 from tests.datasets.recordings import class_folders, load, notes, record, spans
 
@@ -45,7 +47,13 @@ def test_made_folds_depend_on_the_seed_but_not_on_place_or_listing_order(sounds,
 
 
 def test_litter_is_ignored_and_other_files_are_noted(sounds):
-    for litter in (".DS_Store", "cat/._0.wav", "cat/Thumbs.db", "__MACOSX/cat/0.wav"):
+    for litter in (
+        ".DS_Store",
+        "cat/._0.wav",
+        "cat/Thumbs.db",
+        "__MACOSX/cat/0.wav",
+        "System Volume Information/x",
+    ):
         (sounds / litter).parent.mkdir(parents=True, exist_ok=True)
         (sounds / litter).write_bytes(b"litter")
     assert not load("folder", sounds).notes
@@ -82,6 +90,39 @@ def test_a_class_with_too_few_recordings_is_named_however_long_they_are(sounds):
         load("folder", sounds)
 
 
+def test_the_number_of_recordings_that_is_asked_for_is_enough(tmp_path):
+    with pytest.raises(InputError, match="Each needs 3"):
+        load("folder", class_folders(tmp_path, cat=1, dog=1))
+    assert len(load("folder", class_folders(tmp_path, cat=3, dog=3)).clips) == 6
+
+
+def test_a_rare_class_is_trained_for_every_fold(tmp_path):
+    manifest = load("folder", class_folders(tmp_path, common=300, rare=3))
+    splits = make_splits(manifest, Evaluation(), "folds")
+    for split in splits:
+        assert {manifest.clips[at].label for at in split.train} == {"common", "rare"}
+    assert sorted(at for split in splits for at in split.test) == list(range(303))
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (["train", "Test"], "Test, train look like parts of a split"),
+        (["fold1", "fold2"], "fold1, fold2 look like parts of a split"),
+        (["audio"], r"give \S+audio as the path"),
+    ],
+)
+def test_folders_above_the_classes_are_not_taken_for_classes(tmp_path, parts, message):
+    for part in parts:
+        class_folders(tmp_path / part, cat=3, dog=3)
+    with pytest.raises(InputError, match=message):
+        load("folder", tmp_path)
+
+
+def test_a_train_is_a_class(tmp_path):
+    assert load("folder", class_folders(tmp_path, bus=3, train=3)).class_names == ("bus", "train")
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -89,6 +130,7 @@ def test_a_class_with_too_few_recordings_is_named_however_long_they_are(sounds):
         ({"folds": 16}, "15 separate recordings, too few for 16 folds"),
         ({"group_pattern": "(site.)"}, "does not match 'cat/0.wav'"),
         ({"group_pattern": "site"}, "one pair of brackets"),
+        ({"group_pattern": "(a{99999999999999})"}, "not a regular expression"),
         ({"checksum": "1234"}, "sha256:"),
         ({"folders": ["../up"]}, "plain names"),
     ],
@@ -170,6 +212,23 @@ def test_the_same_sound_in_another_format_stays_in_one_fold_and_is_reported(soun
     assert folds["cat/copy.aiff"] == folds["dog/4.wav"]
     assert "dog/3.wav = dog/copy.flac" in notes(manifest)
     assert "under different labels (1): cat/copy.aiff = dog/4.wav" in notes(manifest)
+
+
+def test_a_lossy_copy_under_the_same_name_stays_with_its_original(sounds):
+    for original in list(sounds.glob("dog/*.wav")):
+        soundfile.write(original.with_suffix(".ogg"), soundfile.read(original)[0], 8000)
+    manifest = load("folder", sounds)
+    folds = folds_by_name(manifest)
+    assert all(folds[f"dog/{n}.ogg"] == folds[f"dog/{n}.wav"] for n in range(10))
+    assert len({clip.source for clip in manifest.clips}) == 15
+    assert "kept in one fold (10): dog/0.ogg = dog/0.wav" in notes(manifest)
+
+
+def test_a_converted_copy_stands_in_for_an_original_that_cannot_be_read(sounds):
+    (sounds / "cat/0.m4a").write_bytes(bytes(99))
+    manifest = load("folder", sounds)
+    assert len(manifest.clips) == 15
+    assert "another format too: cat/0.m4a" in notes(manifest)
 
 
 @pytest.mark.parametrize("key", ["group_pattern", "source_pattern"])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from soundstudy.cli.columns import print_columns
+from soundstudy.plain_text import escaped
 from soundstudy.records.manifest import Clip, Manifest
 
 if TYPE_CHECKING:
@@ -31,10 +32,10 @@ def check(
     for number, settings in enumerate(identify(name_or_path)):
         with Progress().counting(f"checking {settings.name}") as advance:
             manifest = load_manifest(settings, advance, download=False)
-        print("\n" * bool(number) + _heading(manifest), end="\n\n")
+        print("\n" * bool(number) + escaped(_heading(manifest)), end="\n\n")
         _print_classes(manifest)
         if remarks := _remarks(manifest, settings):
-            print("", *remarks, sep="\n")
+            print("", *map(escaped, remarks), sep="\n")
 
 
 def fetch(

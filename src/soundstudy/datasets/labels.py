@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from soundstudy.datasets.listing import tidy_label
+from soundstudy.datasets.text import tidy_label
 from soundstudy.records.manifest import Clip
 from soundstudy.spec.dataset import DatasetSettings
 from soundstudy.spec.text import place_of

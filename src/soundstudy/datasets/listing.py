@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from soundstudy.datasets.text import some, tidy
 from soundstudy.errors import InputError
 
 # In order of preference, where one recording is there in several forms.
@@ -15,29 +16,19 @@ _READABLE = (
 _UNREADABLE = ".m4a .mp4 .aac .wma .amr .3gp .webm .mka .wv .ape .ac3 .wac .w4v"
 AUDIO_SUFFIXES = (*_READABLE.split(), *_UNREADABLE.split())
 
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-
-
-def tidy(text: str) -> str:
-    """One spelling for accents, which macOS stores apart from their letters."""
-    if text.isascii():
-        return text.strip()
-    printable = text.encode(errors="backslashreplace").decode()  # a file's name may not be UTF-8
-    return unicodedata.normalize("NFC", printable).strip()
-
-
-def tidy_label(text: str) -> str:
-    """Also one kind of space, since nobody can see the difference."""
-    return " ".join(tidy(text).split())
-
-
-def some(names: Sequence[str], limit: int = 3) -> str:
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
+_LITTER = {
+    *("__macosx", "icon\r"),
+    *("thumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+    *("lost+found", "@eadir"),
+}
 
 
 def is_audio(path: Path) -> bool:
     return path.suffix.lower() in AUDIO_SUFFIXES
+
+
+def is_readable(path: Path) -> bool:
+    return path.suffix.lower() in _READABLE.split()
 
 
 def entries(folder: Path) -> list[Path]:

@@ -6,12 +6,9 @@ from pathlib import Path
 from soundstudy.datasets.listing import files_under, is_audio
 from soundstudy.downloads import find, find_or_unpack
 from soundstudy.errors import InputError
+from soundstudy.hashing import file_digest
 from soundstudy.locations import cache_folder, data_folders
 from soundstudy.spec.dataset import DatasetSettings
-
-
-class NotDownloadedError(InputError):
-    """The dataset is not on this machine, and could be downloaded."""
 
 
 def locate(settings: DatasetSettings, download: bool = True) -> Path:
@@ -31,7 +28,7 @@ def locate(settings: DatasetSettings, download: bool = True) -> Path:
         )
     if settings.folders:
         fetch = f"Run `study data fetch {name}`, or put" if settings.source else "Put"
-        raise (NotDownloadedError if settings.source else InputError)(
+        raise InputError(
             f"Dataset '{name}' is not on this machine. "
             f"{fetch} it in {data_folders()[0] / settings.folders[0]}, or give its `path`."
         )
@@ -43,7 +40,7 @@ def locate(settings: DatasetSettings, download: bool = True) -> Path:
 def audio_checksum(folder: Path) -> str:
     """SHA-256 of a `sha256sum` listing of the audio files, sorted by relative path."""
     names = sorted(p.relative_to(folder).as_posix() for p in files_under(folder) if is_audio(p))
-    lines = (f"{hashlib.sha256((folder / n).read_bytes()).hexdigest()}  {n}\n" for n in names)
+    lines = (f"{file_digest(folder / n)}  {n}\n" for n in names)
     return "sha256:" + hashlib.sha256("".join(lines).encode()).hexdigest()
 
 

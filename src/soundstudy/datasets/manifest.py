@@ -1,19 +1,24 @@
 """From a dataset's settings to its checked manifest."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from soundstudy.datasets import folds, spans
+from soundstudy.datasets import folds, leaks, spans
+from soundstudy.datasets.labelled_files import (
+    clips_by_file,
+    cut_files,
+    overlap_notes,
+    whole_recordings,
+)
 from soundstudy.datasets.labels import DROPPED, relabel, spelling_notes
-from soundstudy.datasets.listing import some
 from soundstudy.datasets.locate import locate
 from soundstudy.datasets.naming import file_names, named
 from soundstudy.datasets.probes import Advance, Probe, probe_all
+from soundstudy.datasets.text import some
 from soundstudy.errors import InputError
-from soundstudy.records.manifest import Clip, Event, Manifest, Recording
+from soundstudy.records.manifest import Clip, Manifest
 from soundstudy.spec.dataset import DatasetSettings
 from soundstudy.spec.plugins import load_plugin
 
@@ -33,32 +38,33 @@ def load_manifest(
 
     probes = probe_all((clip.path for clip in listed), root, advance)
     listed, skipped = _readable(listed, probes, root, settings)
-    by_file = _by_file(listed)
-    notes += [*lacking, *_overlap_notes(by_file, probes)]
-    clips = _cut(by_file, probes, settings)
+    by_file = clips_by_file(listed)
+    notes += [*lacking, *overlap_notes(by_file, probes)]
+    clips = cut_files(by_file, probes, settings)
     class_names = _class_names(clips, settings)
 
     given_folds = _has_folds(clips, settings)
     if given_folds:
-        notes += folds.leak_notes(clips)
-    clips = folds.join_identical(clips, probes)
+        notes += leaks.leak_notes(clips)
+    clips = leaks.join_copies(clips, probes)
     if not given_folds:
         clips, remarks = folds.make_folds(clips, settings)
         notes += remarks
     notes += folds.check_folds(clips, settings.name)
-    notes += [*folds.identical_notes(clips, probes, names), *spelling_notes(class_names)]
+    notes += [*leaks.identical_notes(clips, probes, names), *leaks.namesake_notes(clips, names)]
+    notes += spelling_notes(class_names)
 
     background = settings.background_class
     return Manifest(
         name=settings.name,
         clips=tuple(clips),
         class_names=class_names,
-        official_folds=given_folds,
+        official_folds=given_folds and not settings.synthetic,
         partial=bool(lacking),
         synthetic=settings.synthetic,
         skipped=skipped,
         notes=tuple(notes),
-        recordings=tuple(_recordings(by_file, clips, probes, settings)),
+        recordings=tuple(whole_recordings(by_file, clips, probes, settings)),
         background_class=background if background in class_names else None,
     )
 
@@ -123,50 +129,6 @@ def _readable(
     return sound, tuple(faults)
 
 
-def _by_file(clips: Sequence[Clip]) -> dict[Path, list[Clip]]:
-    by_file = defaultdict(list)
-    for clip in clips:
-        by_file[clip.path].append(clip)
-    return by_file
-
-
-def _overlap_notes(by_file: Mapping[Path, list[Clip]], probes: Mapping[Path, Probe]) -> list[str]:
-    counts = {
-        listed[0].name: spans.count_overlaps(
-            [clip for clip in listed if clip.label != DROPPED], probes[path].duration_s
-        )
-        for path, listed in by_file.items()
-        if len(listed) > 1
-    }
-    if not (files := [name for name, count in counts.items() if count]):
-        return []
-    return [
-        f"Labels that overlap one of another class ({sum(counts.values()):,}) are each a clip of "
-        f"their own class, in: {some(files)}."
-    ]
-
-
-def _cut(
-    by_file: Mapping[Path, list[Clip]], probes: Mapping[Path, Probe], settings: DatasetSettings
-) -> list[Clip]:
-    clips: list[Clip] = []
-    for path, listed in by_file.items():
-        content, file_s, _ = probes[path]
-        wanted = [clip for clip in listed if clip.label != DROPPED]
-        if settings.unlabelled == "background":
-            if len({clip.fold for clip in listed}) > 1:
-                raise InputError(
-                    f"{path}: its labels are in several folds, so its unlabelled time belongs to "
-                    "none. Give the whole recording one fold, or set `unlabelled: ignore`."
-                )
-            quiet = replace(listed[0], label=settings.background_class, salience=None)
-            wanted += [replace(quiet, start_s=a, end_s=b) for a, b in spans.gaps(listed, file_s)]
-            wanted.sort(key=lambda clip: clip.start_s)
-        for span in wanted:
-            clips += spans.cut(span, file_s, content, settings)
-    return list(spans.with_unique_names(clips))
-
-
 def _class_names(clips: Sequence[Clip], settings: DatasetSettings) -> tuple[str, ...]:
     names = tuple(sorted({clip.label for clip in clips}))
     if len(names) < 2:
@@ -191,31 +153,3 @@ def _has_folds(clips: Sequence[Clip], settings: DatasetSettings) -> bool:
             "Remove it; `evaluation: {folds: [1, 2]}` chooses which are tested."
         )
     return not without
-
-
-def _recordings(
-    by_file: Mapping[Path, list[Clip]],
-    clips: Sequence[Clip],
-    probes: Mapping[Path, Probe],
-    settings: DatasetSettings,
-) -> Iterator[Recording]:
-    if settings.unlabelled != "background":
-        return
-    for path, (first, *_) in _by_file(clips).items():
-        content, file_s, _ = probes[path]
-        whole = Clip(
-            path,
-            label="",
-            fold=first.fold,
-            source=first.source,
-            group=first.group,
-            name=by_file[path][0].name,
-            duration_s=file_s,
-            digest=content,
-        )
-        events = [
-            Event(clip.label, clip.start_s, spans.end_of(clip, file_s))
-            for clip in by_file[path]
-            if clip.label not in (DROPPED, settings.background_class)
-        ]
-        yield Recording(whole, tuple(events))

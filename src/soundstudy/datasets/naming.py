@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from soundstudy.datasets.listing import tidy
+from soundstudy.datasets.text import tidy
 from soundstudy.errors import InputError
 from soundstudy.records.manifest import Clip
 from soundstudy.spec.dataset import DatasetSettings

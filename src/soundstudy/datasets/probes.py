@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,12 +11,12 @@ from typing import NamedTuple
 
 import soundfile
 
-from soundstudy.audio import decode
+from soundstudy.audio import decode, truncation
+from soundstudy.drafts import draft_of
 from soundstudy.hashing import code_digest, digest
 from soundstudy.locations import cache_folder
 
 Advance = Callable[[int, int], None]
-_FORMAT = 1
 
 
 class Probe(NamedTuple):
@@ -42,8 +41,9 @@ def probe(path: Path) -> Probe:
 
 def probe_all(paths: Iterable[Path], root: Path, advance: Advance | None) -> dict[Path, Probe]:
     """Only sound files are remembered, so a passing fault never sticks."""
-    decoder = code_digest(__name__, decode.__name__), soundfile.__libsndfile_version__
-    store = cache_folder() / "files" / f"{digest(_FORMAT, os.fsencode(root).hex(), *decoder)}.json"
+    code = code_digest(__name__, decode.__name__, truncation.__name__)
+    key = digest(os.fsencode(root).hex(), code, soundfile.__libsndfile_version__)
+    store = cache_folder() / "files" / f"{key}.json"
     known = _load(store)
     stamps = {path: _stamp(path) for path in paths}
     probes = {path: known[stamp] for path, stamp in stamps.items() if stamp in known}
@@ -82,9 +82,5 @@ def _load(store: Path) -> dict[str, Probe]:
 
 def _save(store: Path, probes: dict[str, Probe]) -> None:
     """Of two studies that save at once, the last wins; that costs the other a second decoding."""
-    with suppress(OSError):
-        store.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=store.parent) as scratch:
-            draft = Path(scratch, store.name)
-            draft.write_text(json.dumps(probes), encoding="ascii")
-            draft.replace(store)
+    with suppress(OSError), draft_of(store) as draft:
+        draft.write_text(json.dumps(probes), encoding="ascii")

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from soundstudy.datasets import tables
 from soundstudy.datasets.adapters.table import read_table
 from soundstudy.errors import InputError
 from soundstudy.records.manifest import Clip, Event
@@ -84,13 +83,6 @@ def test_a_doubtful_table_is_refused_with_line_and_cause(tmp_path, text, message
     with pytest.raises(InputError) as caught:
         read(tmp_path, text)
     assert message in str(caught.value)
-
-
-def test_an_oversized_table_is_refused_unread(tmp_path):
-    with table(tmp_path, CLEAN).open("r+b") as file:
-        file.truncate(tables.MAX_TABLE_BYTES + 1)
-    with pytest.raises(InputError, match="200 MB at most"):
-        load("csv", tmp_path / "labels.csv")
 
 
 @settings(max_examples=150)

@@ -10,11 +10,11 @@ from soundstudy.datasets.listing import (
     is_audio,
     passed_over,
     recordings_by_stem,
-    some,
     stem_of,
-    tidy,
 )
-from soundstudy.datasets.tables import Row, check_decimal_marks, read_text
+from soundstudy.datasets.rows import Row, check_decimal_marks
+from soundstudy.datasets.tables import read_text
+from soundstudy.datasets.text import some, tidy
 from soundstudy.errors import InputError
 from soundstudy.records.manifest import Clip
 from soundstudy.spec.dataset import DatasetSettings

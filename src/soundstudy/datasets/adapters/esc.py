@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from soundstudy.datasets.listing import entries, is_audio
-from soundstudy.datasets.tables import Row, read_rows
+from soundstudy.datasets.rows import Row
+from soundstudy.datasets.tables import read_rows
 from soundstudy.errors import InputError
 from soundstudy.records.manifest import Clip
 from soundstudy.spec.dataset import DatasetSettings

@@ -1,12 +1,27 @@
 """A subfolder per class."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from soundstudy.datasets.listing import entries, files_under, is_audio, passed_over, some
+from soundstudy.datasets.listing import (
+    entries,
+    files_under,
+    is_audio,
+    is_readable,
+    passed_over,
+    stem_of,
+)
+from soundstudy.datasets.text import some
 from soundstudy.errors import InputError
 from soundstudy.records.manifest import Clip
 from soundstudy.spec.dataset import DatasetSettings
+
+_SPLIT_NAME = re.compile(
+    r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)([ _-]?(set|data))?"
+    r"|(fold|split)[ _-]?\d+",
+    re.I,
+)
 
 
 def read_folder(root: Path, settings: DatasetSettings) -> Iterator[Clip | str]:
@@ -16,12 +31,35 @@ def read_folder(root: Path, settings: DatasetSettings) -> Iterator[Clip | str]:
             f"{root}: these recordings have no class: {some(loose)}. Move each into a subfolder "
             "named after its class, or label them with the `csv` or `audacity` dataset."
         )
-    others, empty = [], []
-    for folder in filter(Path.is_dir, top):
-        files = list(files_under(folder))
-        yield from (Clip(path, folder.name) for path in files if is_audio(path))
-        others += [path for path in files if not is_audio(path)]
-        if not any(map(is_audio, files)):
-            empty.append(folder)
+    files = {folder: list(files_under(folder)) for folder in top if folder.is_dir()}
+    classes = [folder for folder, held in files.items() if any(map(is_audio, held))]
+    _check_depth(root, classes)
+    converted = []
+    for folder in classes:
+        readable = {stem_of(path) for path in files[folder] if is_readable(path)}
+        for path in filter(is_audio, files[folder]):
+            if is_readable(path) or stem_of(path) not in readable:
+                yield Clip(path, folder.name)
+            else:
+                converted.append(path)
+    empty = [folder for folder in files if folder not in classes]
+    others = [path for held in files.values() for path in held if not is_audio(path)]
     yield from passed_over(empty, root, "being folders without recordings")
     yield from passed_over(others, root, "having no audio extension")
+    yield from passed_over(converted, root, "being there in another format too")
+
+
+def _check_depth(root: Path, classes: list[Path]) -> None:
+    """In the usual layouts of published sets, the classes lie one level further down."""
+    # One such name may well be a class: `train`.
+    if len(splits := [folder.name for folder in classes if _SPLIT_NAME.fullmatch(folder.name)]) > 1:
+        raise InputError(
+            f"{root}: the folders {some(splits)} look like parts of a split, but would be taken "
+            "for classes. Make one folder for each class, or list the files in a `csv` dataset "
+            "with a `fold` column. If they are classes, rename them."
+        )
+    if len(classes) == 1 and sum(path.is_dir() for path in entries(classes[0])) > 1:
+        raise InputError(
+            f"{root}: has only the class '{classes[0].name}', and a classifier needs two. "
+            f"If the classes are the folders inside it, give {classes[0]} as the path."
+        )

@@ -6,8 +6,10 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from soundstudy.datasets.listing import some, tidy_label
-from soundstudy.datasets.tables import Row, read_rows
+from soundstudy.datasets.listing import is_audio
+from soundstudy.datasets.rows import Row
+from soundstudy.datasets.tables import read_rows
+from soundstudy.datasets.text import some, tidy_label
 from soundstudy.errors import InputError
 from soundstudy.records.manifest import Clip
 from soundstudy.spec.dataset import DatasetSettings
@@ -26,6 +28,8 @@ _MEANT = {
 def read_table(root: Path, settings: DatasetSettings) -> Iterator[Clip | str]:
     if root.is_dir():
         raise InputError(f"{root}: is a folder. Give the `path` of the table, such as labels.csv.")
+    if is_audio(root):
+        raise InputError(f"{root}: is one recording. Give a folder of them, or their label table.")
     if root.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise InputError(f"{root}: is a workbook. Save its sheet as 'CSV UTF-8'.")
     rows = read_rows(root, _REQUIRED)

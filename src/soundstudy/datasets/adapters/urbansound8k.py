@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from soundstudy.datasets.tables import Row, read_rows
+from soundstudy.datasets.rows import Row
+from soundstudy.datasets.tables import read_rows
 from soundstudy.records.manifest import Clip
 from soundstudy.spec.dataset import DatasetSettings
 
