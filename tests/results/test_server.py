@@ -84,6 +84,14 @@ def test_an_unusable_address_is_named_without_its_password(monkeypatch, capfd, c
     assert SECRET not in "".join([*traceback.format_exception(failure.value), *capfd.readouterr()])
 
 
+@pytest.mark.parametrize("password", [f"[{SECRET}]", f"{SECRET}\uff03"])
+def test_a_password_that_spoils_the_address_is_not_quoted(monkeypatch, closed_port, password):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:{password}@127.0.0.1:{closed_port}")
+    with pytest.raises(UnavailableError, match="address cannot be read") as failure:
+        track([])
+    assert SECRET not in "".join(traceback.format_exception(failure.value))
+
+
 @pytest.mark.parametrize(
     "uri",
     [

@@ -38,8 +38,11 @@ class Connection:
             from mlflow import MlflowClient
 
             logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())
-            self._prepare()
-            self.client: Any = MlflowClient(address.uri)
+            try:
+                self._prepare()
+                self.client: Any = MlflowClient(address.uri)
+            except (ImportError, ValueError) as error:  # no driver, or an unreadable address
+                raise self._unavailable(error) from None
 
     @property
     def artifact_location(self) -> str | None:
@@ -153,10 +156,7 @@ class Connection:
             from sqlalchemy import NullPool, create_engine
 
             # MLflow itself would try for 100 seconds.
-            try:
-                create_engine(self.address.uri, poolclass=NullPool).connect().close()
-            except (ImportError, ValueError) as error:
-                raise self._unavailable(error) from None
+            create_engine(self.address.uri, poolclass=NullPool).connect().close()
 
     def _unavailable(self, error: Exception) -> UnavailableError:
         text = one_line(str(error))
@@ -165,6 +165,8 @@ class Connection:
             cause = f"it answers with HTTP status {status[1]}"
         elif re.search(r"Max retries|timeout|[Cc]onnection", text):
             cause = "it does not answer"
+        elif self.address.has_secrets and isinstance(error, ValueError):
+            cause = "its address cannot be read; in a password, write signs such as [ as %5B"
         elif self.address.has_secrets and not isinstance(error, ImportError):
             cause = type(error).__name__  # its text may hold any part of the URI
         else:

@@ -27,12 +27,19 @@ def test_the_forms_of_an_ssh_destination_are_understood(destination, expected):
     [
         *("", "-oProxyCommand=x", "pi@-oProxyCommand=x", "ssh://-oProxyCommand=x", "-l@host"),
         *("host -v", "host;x", "$(x)", "`x`@host", "host\nx", "ho'st", "ssh://%2do@host"),
-        *("host:22", "ssh://host:0", "ssh://host:70000", "ssh://pi:secret@host"),
+        *("host:22", "ssh://host:0", "ssh://host:70000"),
     ],
 )
 def test_a_host_that_ssh_or_a_shell_could_misread_is_refused(destination):
     with pytest.raises(InputError, match="not an SSH destination"):
         Catalogue().platform({"use": "rpi4", "host": destination})
+
+
+@pytest.mark.parametrize("destination", ["pi:secret@host", "ssh://pi:secret@host:22"])
+def test_a_password_in_a_host_is_refused_and_not_repeated(destination):
+    with pytest.raises(InputError, match="ssh-copy-id") as refusal:
+        Catalogue().platform({"use": "rpi4", "host": destination})
+    assert "secret" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("python", ["", "-c", "python3\nprint(1)", "python\0"])

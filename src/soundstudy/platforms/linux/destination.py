@@ -27,6 +27,11 @@ def host_and_port(destination: str) -> tuple[str, int]:
             port = int(found.groupdict().get("port") or 22)
             if 0 < port < 2**16:
                 return found["host"].strip("[]").lower(), port
+    if ":" in destination.removeprefix("ssh://").rpartition("@")[0]:
+        raise ValueError(
+            "a host with a password is not an SSH destination. Write USER@HOST, and run "
+            "`ssh-copy-id USER@HOST` once"
+        )
     raise ValueError(
         f"{destination!r} is not an SSH destination. Write HOST, USER@HOST or "
         "ssh://USER@HOST:PORT; other options belong in ~/.ssh/config"
