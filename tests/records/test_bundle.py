@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -42,6 +43,14 @@ def test_a_saved_bundle_loads_as_it_was(saved):
         ({"hop_samples": 33}, "not a multiple"),
         ({"frontend": {"frames": 10**9}}, "frames must be"),
         ({"thresholds": {}}, "lacks 'level_dbfs'"),
+        ({"thresholds": {"confidence": 80, "level_dbfs": None}}, "from 0 to 1, not 80"),
+        ({"thresholds": {"confidence": float("nan"), "level_dbfs": None}}, "from 0 to 1"),
+        ({"thresholds": {"confidence": 0, "level_dbfs": 60}}, "at most 0 dBFS"),
+        ({"frontend": asdict(SETTINGS) | {"spectrum": "Power"}}, "one of power, magnitude"),
+        ({"frontend": asdict(SETTINGS) | {"frames": 2.5}}, "frames must be a whole number"),
+        ({"class_names": ["dog", "dog"]}, "different names"),
+        ({"class_names": "ab"}, "a list"),
+        ({"hop_samples": float("inf")}, "not a readable bundle"),
     ],
 )
 def test_a_wrong_description_is_refused(saved, change, message):

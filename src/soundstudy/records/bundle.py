@@ -8,6 +8,7 @@ import json
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,15 @@ FORMAT_VERSION = 1
 MAX_MODEL_BYTES = 256 * 2**20
 STAGE_NAMES = (("model",), ("backbone", "head"))
 _TABLE_TYPE = "<f4"
+_SIGNS_OF_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    KeyError,
+    TypeError,
+    OverflowError,
+    RecursionError,
+)
 
 
 @dataclass(frozen=True)
@@ -91,7 +101,7 @@ class Bundle:
 def load_bundle(folder: Path) -> Bundle:
     try:
         return _load(folder)
-    except (OSError, EOFError, ValueError, KeyError, TypeError, RecursionError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         cause = f"bundle.json lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{folder} is not a readable bundle: {cause}") from error
 
@@ -117,11 +127,10 @@ def _load(folder: Path) -> Bundle:
         )
     if tuple(described["stages"]) not in STAGE_NAMES:
         raise ValueError(f"unknown stages {described['stages']}")
-    settings = FrontendSettings(**described["frontend"])
+    settings = _frontend_settings(described["frontend"])
     hop_samples = int(described["hop_samples"])
     if hop_samples < 1 or hop_samples % settings.frame_hop_samples:
         raise ValueError("hop_samples is not a multiple of frame_hop_samples")
-    level_dbfs = described["thresholds"]["level_dbfs"]
     return Bundle(
         model=str(described["model"]),
         precision=str(described["precision"]),
@@ -134,15 +143,39 @@ def _load(folder: Path) -> Bundle:
         stages=tuple(
             Stage(name, read_model_file(folder / f"{name}.tflite")) for name in described["stages"]
         ),
-        class_names=tuple(map(str, described["class_names"])),
+        class_names=_class_names(described["class_names"]),
         params=int(described["params"]),
         macs=int(described["macs"]),
-        thresholds=Thresholds(
-            float(described["thresholds"]["confidence"]),
-            None if level_dbfs is None else float(level_dbfs),
-        ),
+        thresholds=_thresholds(described["thresholds"]),
         notes=tuple(map(str, described["notes"])),
     )
+
+
+def _frontend_settings(described: dict[str, Any]) -> FrontendSettings:
+    """A misspelt choice would pass for another one, and give other features."""
+    settings = FrontendSettings(**described)
+    for name, kind in get_type_hints(FrontendSettings).items():
+        value = getattr(settings, name)
+        if get_origin(kind) is Literal and value not in get_args(kind):
+            raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
+        if kind is int and not isinstance(value, int):
+            raise ValueError(f"{name} must be a whole number, not {value!r}")
+    return settings
+
+
+def _class_names(described: object) -> tuple[str, ...]:
+    if not isinstance(described, list) or len(set(map(str, described))) < len(described):
+        raise ValueError("class_names must be a list of different names")
+    return tuple(map(str, described))
+
+
+def _thresholds(described: dict[str, Any]) -> Thresholds:
+    level_dbfs, confidence = described["level_dbfs"], float(described["confidence"])
+    if not 0 <= confidence <= 1:
+        raise ValueError(f"the confidence threshold is from 0 to 1, not {confidence:g}")
+    if level_dbfs is not None and not float(level_dbfs) <= 0:
+        raise ValueError(f"the level threshold is at most 0 dBFS, not {level_dbfs}")
+    return Thresholds(confidence, None if level_dbfs is None else float(level_dbfs))
 
 
 def _table_bytes(table: NDArray[np.float32]) -> bytes:
