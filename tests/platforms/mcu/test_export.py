@@ -126,3 +126,9 @@ def test_any_model_name_gives_a_c_name_and_a_chosen_one_is_checked(tmp_path):
     assert (tmp_path / "sound_2_toile_int8.h").exists()
     with pytest.raises(InputError, match="cannot start a C name"):
         export_c(small_bundle(), tmp_path, "../up")
+
+
+@pytest.mark.parametrize("name", ["main", "mailbox", "host"])
+def test_an_export_may_be_named_like_a_file_of_our_own_firmware(tmp_path, name):
+    export_c(small_bundle(), tmp_path, name)
+    assert f"int {name}_classify(" in (tmp_path / f"{name}.c").read_text()

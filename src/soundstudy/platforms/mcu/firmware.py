@@ -49,7 +49,8 @@ class Firmware:
 def build_firmware(program: Program, chip: Chip) -> Firmware:
     values = {"program": program, "chip": chip, "commands": COMMANDS, "paint": STACK_PAINT}
     names = ("mailbox.h", "startup.c", "main.c", "memory.c")
-    board = {name: render(f"board/{name}.j2", **values) for name in names}
+    # No export's name has a hyphen, so one that is called `main` keeps its own files.
+    board = {f"board-{name}": render(f"board/{name}.j2", **values) for name in names}
     objects = toolchain.compile_for_chip(program.files | board)
     script = render("board/link.ld.j2", placement=_place(objects, chip), **values)
     firmware = _read(program, toolchain.link_for_chip(objects, script), chip)

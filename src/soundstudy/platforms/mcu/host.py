@@ -17,7 +17,7 @@ class HostBuild:
     def __init__(self, program: Program) -> None:
         assert program.bundle is not None
         self._class_count = len(program.bundle.class_names)
-        glue = {"host.c": render("library/host.c.j2", p=program.prefix, program=program)}
+        glue = {"host-glue.c": render("library/host.c.j2", p=program.prefix, program=program)}
         path = toolchain.build_for_host(program.files | glue)
         try:
             # PyDLL holds the interpreter's lock, so threads take turns with the C's static state.
