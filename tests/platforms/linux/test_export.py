@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -60,3 +61,11 @@ def test_a_missing_file_or_package_gets_a_message(classify, tmp_path):
         f"{tmp_path}/absent.wav: is missing.\n",
     )
     assert classify("absent.wav", packages="").stderr.endswith("requirements.txt` first.\n")
+
+
+def test_the_script_prints_any_class_name_whatever_the_locale(tmp_path):
+    export_tflite(replace(tiny.tiny_bundle(), class_names=("犬", "犬犬", "犬犬犬")), tmp_path)
+    soundfile.write(tmp_path / "street.wav", tiny.noise(1)[0], 8000)
+    command = [sys.executable, tmp_path / "classify.py", tmp_path / "street.wav"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "latin-1"})
+    assert printed.decode().split("\t")[2].startswith('"犬')

@@ -41,6 +41,7 @@ def classify(sound: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sound", type=Path, help="a WAV, FLAC, Ogg or MP3 file")
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         classify(parser.parse_args().sound)
     except StudyError as error:
