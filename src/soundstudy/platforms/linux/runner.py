@@ -23,7 +23,10 @@ SOUND_FILE_BYTES = 2 * 2**20
 REQUEST_SOUND_BYTES = 32 * 2**20
 TIMED_WINDOWS = 16
 FIRST_WITH_DENSE_CHANNELS = (2, 10)
-_AGENT_MODULES = ("frontend", "interpreter", "pipeline", "jobs", "timing", "memory", "conditions")
+_AGENT_MODULES = (
+    *("allocator", "conditions", "frontend", "interpreter", "jobs", "memory", "pipeline"),
+    "timing",
+)
 
 
 class AgentRunner:
