@@ -94,7 +94,7 @@ def test_a_layer_name_stays_inside_its_comment(tmp_path):
     output = b.dense(b.input, 3)
     b.graph.tensors[output].name = '*/ #error {{ 7 * 7 }} ??/\n/* "é\\'
     code = compiled(b.finish(output))
-    assert "49" not in code.layers[0].name
+    assert "'_/ _error __ 7 _ 7 __ __/_n/_ ___') */" in code.source
     Host({"model": code}, tmp_path)
 
 
