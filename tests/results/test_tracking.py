@@ -12,6 +12,7 @@ from soundstudy.errors import InputError, StudyError, UnavailableError
 from soundstudy.records.bundle import load_bundle
 from soundstudy.results.runs import safe_key
 from soundstudy.results.store import UNFINISHED, fetch_bundle, read_rows
+from soundstudy.results.tracking import MEASURED_BEFORE
 from tests.results.outcomes import HOSTILE, manifest, outcome
 from tests.results.tracked import NAME, client, runs, track, tracker
 
@@ -94,6 +95,16 @@ def test_a_changed_row_supersedes_and_can_come_back(tmp_path):
     assert track([old]) == old_rows == read_rows(NAME)
     assert client().get_run(old_rows[0]["run_id"]).info.run_name == name
     assert run_ids() == before
+
+
+def test_a_device_that_is_off_shows_no_figures_but_says_that_they_are_kept(tmp_path):
+    on = outcome(tmp_path, platform="pi")
+    off = [outcome(tmp_path, platform=name, status="unavailable") for name in ("pi", "other")]
+    measured = track([on])
+    pi, other = track(off)
+    assert (pi["accuracy"], pi["notes"], other["notes"]) == (None, [MEASURED_BEFORE], [])
+    assert read_rows(NAME) == [pi, other]
+    assert track([on]) == measured
 
 
 def test_a_stopped_study_reports_its_finished_rows_and_says_so(tmp_path):

@@ -4,12 +4,13 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
 
 from soundstudy.errors import UnavailableError
 from soundstudy.hashing import digest
-from soundstudy.records.outcome import Outcome
+from soundstudy.records.outcome import Cell, Outcome
 from soundstudy.results import sqlite_store, tags, views
 from soundstudy.results.address import store_address
 from soundstudy.results.comparison import compare
@@ -20,6 +21,10 @@ from soundstudy.results.rows import Row, make_row
 from soundstudy.results.runs import RunWriter, texts
 
 SUPERSEDED = "superseded: "
+MEASURED_BEFORE = (
+    "An earlier run has figures for this row, which MLflow keeps as superseded. Unless its inputs "
+    "have changed, they return when the study is run with the device."
+)
 
 
 class Tracker:
@@ -60,7 +65,7 @@ class Tracker:
 
     def conclude(self, rows: list[Row]) -> list[Row]:
         """Makes these rows the study's latest run, and returns them compared with each other."""
-        compared = compare(rows)
+        compared = compare(self._noting_earlier_figures(rows))
         key = digest(compared)
         with self._writing() as writer:
             whole = (
@@ -71,6 +76,21 @@ class Tracker:
             report_id = next(whole, None) or self._log_report(writer, key, compared)
             self._mark_latest(writer, report_id, compared)
         return compared
+
+    def _noting_earlier_figures(self, rows: list[Row]) -> list[Row]:
+        """They are not shown: a device that does not answer cannot prove to be the same one."""
+        keys = [field.name for field in fields(Cell)]
+        measured = {
+            tuple(map(run.data.params.get, keys))
+            for run in self._row_runs
+            if run.data.tags.get(tags.STATUS) == "ok"
+        }
+        return [
+            row | {"notes": [*row["notes"], MEASURED_BEFORE]}
+            if row["status"] == "unavailable" and tuple(map(row.get, keys)) in measured
+            else row
+            for row in rows
+        ]
 
     @contextmanager
     def _using(self) -> Iterator[None]:
