@@ -44,6 +44,7 @@ def answers(arguments):
 def test_it_says_which_model_and_thresholds_it_took_and_prints_each_window():
     result = classify("sound.wav")
     assert "tones, float32; the bundle in bundle" in result.stderr
+    assert "Platform: this computer, with LiteRT" in result.stderr
     assert "unknown below a score of 0.9; quiet below -60 dBFS" in result.stderr
     names = [line.split()[1] for line in result.stdout.splitlines()]
     assert names[3:9] == ["low", "(unknown)", "(unknown)", "mid", "mid", "(quiet)"]
@@ -79,6 +80,12 @@ def test_intervals_follow_the_clock_and_are_drawn():
         ("2026-05-01T08:00:00.000", "mid", "0.33"),
     ]
     assert Path("out/a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_name_that_the_font_lacks_is_drawn_without_warnings():
+    tones.tone_bundle(("犬", "b", "c")).save(Path("bundle"))
+    assert "Glyph" not in classify("sound.wav --plot a.png").stderr
 
 
 def test_an_alert_is_announced_once_for_each_event():

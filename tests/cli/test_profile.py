@@ -58,6 +58,11 @@ def test_the_verdict_follows_the_platforms_budget(folder, share, verdict):
     assert profile("bundle --platform mine").splitlines()[-1].split() == ["verdict", verdict]
 
 
+def test_an_export_or_a_bundles_description_names_the_bundle(folder):
+    small_bundle().save(folder / "export/tflite")
+    assert profile("export") == profile("bundle/bundle.json") == profile("bundle")
+
+
 def test_another_platform_gives_its_runners_timing_and_no_cycles():
     found = json.loads(profile("bundle --platform laptop --json"))
     assert (found["model_cycles"], found["latency_source"]) == (None, "measured")
@@ -74,8 +79,10 @@ def test_another_platform_gives_its_runners_timing_and_no_cycles():
         ("dense.tflite --inputs x.npy", "together"),
         ("dense.tflite --inputs floats.npy --outputs y.npy", r"takes int8 of shape \(1, 60\)"),
         ("dense.tflite --inputs cut.tflite --outputs y.npy", "not a readable .npy file"),
-        ("dense.tflite --inputs x.npy --outputs x.npy", "also read"),
-        ("dense.tflite --elf nowhere/f.elf", "folder that exists"),
+        ("dense.tflite --inputs x.npy --outputs x.npy", "named twice"),
+        ("dense.tflite --inputs x.npy --outputs y --elf y", "named twice"),
+        ("dense.tflite --elf x.npy/f.elf", "cannot be written"),
+        (".", "holds no bundle.json"),
         ("dense.tflite --platform laptop --elf f.elf", "need a microcontroller"),
     ],
 )

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 
 from soundstudy.audio.decode import to_pcm
 from soundstudy.errors import InputError
@@ -25,6 +26,7 @@ def test_a_rows_model_loads_in_mlflow_and_takes_audio(workspace, no_plots, tmp_p
         (pd.DataFrame({"file": paths}), ["high", "low"]),
         (tones.play("mm"), ["mid"]),
         (to_pcm(tones.play("mm")), ["mid"]),
+        (to_pcm(tones.play("mm")).tolist(), ["mid"]),
         (np.stack([tones.play("l"), tones.play("m")]), ["low", "mid"]),
         ({"audio": tones.play("hh", 48_000), "sample_rate_hz": 48_000}, ["high"]),
     ):
@@ -38,14 +40,26 @@ def test_a_rows_model_loads_in_mlflow_and_takes_audio(workspace, no_plots, tmp_p
     ("audio", "message"),
     [
         (np.zeros((8000, 2)), "Mix it to mono"),
-        (np.full(8000, np.nan), "finite floats"),
+        (np.full(8000, np.nan), "not numbers"),
         (np.full(8000, 20_000.0), "from -1 to 1"),
-        (np.zeros(0), "mono samples"),
+        (np.zeros(0), "holds no sound"),
+        (np.ones(8000, np.int8), "scale of int8"),
+        ([100_000] * 8000, "scale of int64"),
         ({"sound": [0.1]}, "mono samples"),
-        ({"audio": [0.1], "sample_rate_hz": 0}, "sample_rate_hz"),
+        ({"audio": [0.1], "sample_rate_hz": 0}, "sample rate is from"),
         ("no such file.wav", "no such file.wav"),
     ],
 )
 def test_what_is_not_mono_audio_is_refused(audio, message):
     with pytest.raises(InputError, match=message):
         AudioModel(tones.tone_bundle()).predict(audio)
+
+
+def test_a_file_without_samples_gets_no_label(tmp_path):
+    soundfile.write(tmp_path / "empty.wav", np.zeros(0), 8000)
+    with pytest.raises(InputError, match=r"empty\.wav: holds no sound"):
+        AudioModel(tones.tone_bundle()).predict(tmp_path / "empty.wav")
+
+
+def test_the_bundles_thresholds_are_not_applied():
+    assert AudioModel(tones.tone_bundle()).predict(tones.play("..")).at[0, "score low"] > 0.5

@@ -26,6 +26,7 @@ def test_a_report_goes_to_stdout_or_to_files_named_by_format(tmp_path, no_plots)
     Path("mine.yaml").write_text(json.dumps({"name": NAME}))
     assert json.loads(run("mine.yaml", "--format", "json")) == rows
     assert rows[0]["run_id"] in run(NAME)
+    assert json.loads(run(NAME, "--format", "json", "-o", "-")) == rows
     assert run(NAME, "-o", "out/a.CSV", "--sort", "-accuracy") == ""
     lines = Path("out/a.CSV").read_text("utf-8").splitlines()
     assert [line.split(",")[:2] for line in lines] == [
@@ -39,7 +40,7 @@ def test_a_report_goes_to_stdout_or_to_files_named_by_format(tmp_path, no_plots)
     assert written == {"a.CSV", "report.tex", "report.xlsx", "b.md", "b.json"}
     with pytest.raises(InputError, match="Did you mean"):
         run(NAME[1:])
-    with pytest.raises(InputError, match=r"Cannot write mine\.yaml"):
+    with pytest.raises(InputError, match=r"a\.md cannot be written"):
         run(NAME, "-o", "mine.yaml/a.md")
 
 

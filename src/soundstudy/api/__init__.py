@@ -1,1 +1,1 @@
-"""The Python interface, for notebooks and scripts."""
+"""The Python interface, for notebooks, scripts and the commands."""

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -15,57 +14,19 @@ from numpy.typing import NDArray
 
 from soundstudy.agent.decisions import SILENCE_DBFS
 from soundstudy.agent.pipeline import Pipeline
-from soundstudy.audio.decode import MAX_RATE_HZ, MIN_RATE_HZ, resample_stream, stream_pcm
+from soundstudy.api.bundles import find_bundle
+from soundstudy.api.classification import Classification
+from soundstudy.api.export import export_bundle
+from soundstudy.audio.decode import stream_pcm
 from soundstudy.errors import InputError
-from soundstudy.monitoring.answers import Pcm, Window, classify_stream, summarise
-from soundstudy.monitoring.events import DEFAULT_GAP_S, Detection, EventMerger
-from soundstudy.monitoring.export import export_bundle
-from soundstudy.monitoring.intervals import DEFAULT_INTERVAL_S, Interval, IntervalCounter
-from soundstudy.monitoring.sources import array_blocks
-from soundstudy.monitoring.writers import Describer
-from soundstudy.records.bundle import Bundle, Thresholds, load_bundle
+from soundstudy.monitoring.answers import Pcm, Window, classify_stream
+from soundstudy.monitoring.sources import array_pcm
+from soundstudy.records.bundle import Bundle, Thresholds
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from soundstudy.spec.platform import Runner
 
 Audio = str | PathLike[str] | NDArray[Any]
-
-
-@dataclass(frozen=True, repr=False)
-class Classification:
-    class_names: tuple[str, ...]
-    windows: tuple[Window, ...]
-
-    @property
-    def scores(self) -> NDArray[np.float32]:
-        """(windows, classes). A quiet window was skipped, and its row is NaN."""
-        return np.stack([window.scores for window in self.windows])
-
-    @property
-    def label(self) -> str | None:
-        """The class with the best mean score; None if every window was unknown or quiet."""
-        if all(window.label is None for window in self.windows):
-            return None
-        return self.class_names[int(np.nanmean(self.scores, 0).argmax())]
-
-    def events(self, gap_s: float = DEFAULT_GAP_S) -> list[Detection]:
-        return summarise(self.windows, EventMerger(gap_s))
-
-    def intervals(self, interval_s: float = DEFAULT_INTERVAL_S) -> list[Interval]:
-        if not interval_s > 0:
-            raise InputError(f"interval_s must be above 0, not {interval_s}.")
-        return summarise(self.windows, IntervalCounter(self.class_names, interval_s))
-
-    def to_frame(self) -> pd.DataFrame:
-        """A row for each window, with the columns of `study classify --format csv`."""
-        import pandas as pd
-
-        return pd.DataFrame(map(Describer(self.class_names).columns, self.windows))
-
-    def __repr__(self) -> str:
-        return f"<Classification {self.label!r}, {len(self.windows)} windows>"
 
 
 class Model:
@@ -126,11 +87,7 @@ class Model:
 
     def stream(self, blocks: Iterable[NDArray[Any]], sample_rate_hz: int) -> Iterator[Window]:
         """Arrays of any lengths that follow one another. Answers come as their sound arrives."""
-        if not MIN_RATE_HZ <= sample_rate_hz <= MAX_RATE_HZ:
-            raise InputError(
-                f"the sample rate is from {MIN_RATE_HZ} to {MAX_RATE_HZ} Hz, not {sample_rate_hz}."
-            )
-        pcm = resample_stream(array_blocks(blocks), sample_rate_hz, self.sample_rate_hz)
+        pcm = array_pcm(blocks, sample_rate_hz, self.sample_rate_hz)
         return classify_stream(pcm, self.bundle, self._scores, "the audio array")
 
     def export(
@@ -178,18 +135,8 @@ def load_model(
     It runs in this process, or on `platform`: a name, or `{"use": "rpi4", "host": "pi@my-pi"}`.
     """
     runner = None if platform is None else _open(platform)
-    return Model(*_find_bundle(run_or_bundle), runner)
-
-
-def _find_bundle(run_or_bundle: str | PathLike[str]) -> tuple[Bundle, str]:
-    path = Path(run_or_bundle).expanduser()
-    for folder in (path, path / "tflite", *([path.parent] if path.name == "bundle.json" else [])):
-        if (folder / "bundle.json").is_file():
-            return load_bundle(folder), f"the bundle in {folder}"
-    if re.fullmatch(r"[0-9a-f]{32}", str(run_or_bundle)):
-        from soundstudy.results.store import fetch_bundle
-
-        return fetch_bundle(str(run_or_bundle))
+    if found := find_bundle(run_or_bundle):
+        return Model(*found, runner)
     raise InputError(
         f"{run_or_bundle} is neither a run's id, which has 32 digits, nor a folder with a "
         "bundle.json. `study report NAME` gives each row's run_id."

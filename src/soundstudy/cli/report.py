@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from soundstudy.cli.outputs import STDOUT, write_file
 from soundstudy.errors import InputError
 
 SUFFIXES = {
@@ -61,20 +62,20 @@ def report(
         if path:
             # Without a byte-order mark, Excel misreads names that are not ASCII.
             needs_mark = kind == "csv" and not content.isascii()
-            _write(path, "\ufeff".encode() * needs_mark + content)
+            write_file(path, "\ufeff".encode() * needs_mark + content)
             print(f"Wrote {path}", file=sys.stderr)
         else:
             sys.stdout.buffer.write(content)
     if plots:
         files = plot_files(rows)
         for file_name, image in files.items():
-            _write(plots / file_name, image)
+            write_file(plots / file_name, image)
         print(f"Wrote {len(files)} plot files to {plots}", file=sys.stderr)
 
 
 def _targets(asked: str | None, output: str | None) -> dict[str, Path | None]:
     """Each format's file, or None for stdout."""
-    if output is None:
+    if output is None or output == STDOUT:
         formats = _formats(asked or "md")
         if len(formats) > 1 or (formats == ["xlsx"] and sys.stdout.isatty()):
             raise InputError(f"--format {asked} cannot be printed. Add -o PATH.")
@@ -109,20 +110,3 @@ def _formats(asked: str) -> list[str]:
 
 def _format_of(path: Path) -> str | None:
     return next((kind for kind, ends in SUFFIXES.items() if path.suffix.lower() in ends), None)
-
-
-def _write(path: Path, content: bytes) -> None:
-    """An earlier report stays whole if this one cannot be written."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists() and not path.is_file():  # a pipe or a device
-            path.write_bytes(content)
-            return
-        try:
-            draft.write_bytes(content)
-            draft.replace(path.resolve())
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error

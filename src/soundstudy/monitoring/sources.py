@@ -42,6 +42,19 @@ def raw_blocks(stream: BufferedIOBase, encoding: Encoding, channels: int) -> Ite
             held = held[whole:]
 
 
+def array_pcm(
+    arrays: Iterable[ArrayLike], rate_hz: int, wanted_hz: int
+) -> Iterator[NDArray[np.int16]]:
+    """Arrays that follow one another, as mono PCM at the wanted rate."""
+    from soundstudy.audio.decode import MAX_RATE_HZ, MIN_RATE_HZ, resample_stream
+
+    if not MIN_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
+        raise InputError(
+            f"the sample rate is from {MIN_RATE_HZ} to {MAX_RATE_HZ} Hz, not {rate_hz}."
+        )
+    return resample_stream(array_blocks(arrays), rate_hz, wanted_hz)
+
+
 def array_blocks(arrays: Iterable[ArrayLike]) -> Iterator[Mono]:
     """Each is (samples,) or (samples, channels), of int16 or of floats from -1 to 1."""
     remedy = "Give int16, or floats from -1 to 1."

@@ -1,15 +1,18 @@
 """A bundle as an MLflow model that takes audio. It holds data alone: no code and no pickle."""
 
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from soundstudy.agent.windows import cut_windows
 from soundstudy.errors import InputError
-from soundstudy.records.bundle import Bundle, load_bundle
+from soundstudy.monitoring.answers import Pcm, classify_stream
+from soundstudy.monitoring.sources import array_pcm
+from soundstudy.records.bundle import Bundle, Thresholds, load_bundle
 
 BUNDLE_FOLDER = "bundle"
 # soundstudy itself is not listed, or pip would fetch whatever holds that name on PyPI.
@@ -32,8 +35,7 @@ class AudioModel:
     def __init__(self, bundle: Bundle) -> None:
         from soundstudy.agent.pipeline import Pipeline
 
-        self._bundle = bundle
-        self._settings = bundle.frontend.settings
+        self._bundle = replace(bundle, thresholds=Thresholds())
         self._pipeline = Pipeline(bundle)
 
     def predict(self, audio: Any, params: object = None) -> Any:
@@ -51,30 +53,26 @@ class AudioModel:
         return table
 
     def _scores(self, clip: Any) -> NDArray[np.float32]:
-        windows = cut_windows(
-            self._pcm(clip), self._settings.window_samples, self._bundle.hop_samples
-        )
-        return self._pipeline.scores(windows).mean(0)
+        place = os.fspath(clip) if isinstance(clip, str | os.PathLike) else "the audio array"
+        windows = classify_stream(self._pcm(clip), self._bundle, self._pipeline.scores, place)
+        return np.mean([window.scores for window in windows], 0)
 
-    def _pcm(self, clip: Any) -> NDArray[np.int16]:
-        from soundstudy.agent.frontend import FULL_SCALE
-        from soundstudy.audio.decode import read_pcm, resample_stream
+    def _pcm(self, clip: Any) -> Iterator[Pcm]:
+        from soundstudy.audio.decode import stream_pcm
 
-        rate_hz = own_hz = self._settings.sample_rate_hz
+        rate_hz = own_hz = self._bundle.frontend.settings.sample_rate_hz
         if isinstance(clip, str | os.PathLike):
-            return read_pcm(Path(clip), rate_hz)
+            return stream_pcm(Path(clip), rate_hz)
         if isinstance(clip, dict):
             clip, own_hz = clip.get("audio"), int(clip.get("sample_rate_hz", rate_hz))
-        if not 1000 <= own_hz <= 768_000:
-            raise InputError(f"sample_rate_hz must be from 1000 to 768000, not {own_hz}.")
         samples = np.asarray(clip)
-        if samples.dtype.kind not in "if" or samples.ndim != 1 or not samples.size:
+        if samples.ndim != 1:
             raise InputError("A clip must be a file's path or a 1-D array of mono samples.")
-        floats = samples / FULL_SCALE if samples.dtype.kind == "i" else samples
-        # Decoders overshoot 1 a little; far more means that the samples were never scaled.
-        if not np.abs(floats).max() <= 16:
-            raise InputError("Samples must be int16, or finite floats from -1 to 1.")
-        return np.concatenate(list(resample_stream([floats.astype(np.float32)], own_hz, rate_hz)))
+        # Lists and JSON hold int16 values in wider integers.
+        is_wide = samples.dtype.kind == "i" and samples.itemsize > 2
+        if is_wide and np.array_equal(narrow := samples.astype(np.int16), samples):
+            samples = narrow
+        return array_pcm([samples], own_hz, rate_hz)
 
 
 def _clips(audio: Any) -> list[Any]:

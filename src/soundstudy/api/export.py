@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
+from soundstudy.drafts import draft_of
 from soundstudy.errors import InputError, UnsupportedError
 from soundstudy.records.bundle import Bundle
 from soundstudy.spec.validation import unknown
@@ -102,7 +103,5 @@ def _install(staged: Path, folder: Path, overwrite: bool) -> None:
             "written. Choose another folder, or replace them with --force."
         )
     for target in changed:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # Writing through a link would change a file somewhere else.
-        target.unlink(missing_ok=True)
-        shutil.copy(sources[target], target)
+        with draft_of(target) as draft:
+            shutil.copyfile(sources[target], draft)

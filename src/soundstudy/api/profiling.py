@@ -1,0 +1,73 @@
+"""Takes whatever `study profile` names to the profiler of its platform."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soundstudy.api.bundles import find_bundle
+from soundstudy.compiler.graph import read_graph
+from soundstudy.errors import InputError
+from soundstudy.platforms.mcu.profile import profile_bundle, profile_graph
+from soundstudy.platforms.mcu.settings import CortexM4Platform
+from soundstudy.platforms.profile import Profile, profile_untimed_graph, profile_with_runner
+from soundstudy.records.bundle import Bundle, read_model_file
+from soundstudy.spec.catalogue import Catalogue
+from soundstudy.spec.platform import PlatformSettings
+
+
+def is_model_file(model: str) -> bool:
+    path = Path(model)
+    return path.suffix.lower() == ".tflite" or (path.is_file() and path.name != "bundle.json")
+
+
+def profile_file(path: Path, platform: PlatformSettings, inputs: Path | None) -> Profile:
+    """`inputs` is an .npy file of tensors, whose outputs are computed on the chip."""
+    tflite = read_model_file(path)
+    try:
+        source = read_graph(tflite).inputs[0]
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    if not isinstance(platform, CortexM4Platform):
+        return profile_untimed_graph(tflite, platform)
+    tensors = _read_tensors(inputs, source.shape, source.dtype) if inputs else None
+    return profile_graph(tflite, platform, tensors)
+
+
+def profile_model(
+    model: str, platform: PlatformSettings, catalogue: Catalogue, classes: int, precision: str
+) -> Profile:
+    """`classes` and `precision` are for a model of the catalogue, which gets random weights."""
+    found = None if model in catalogue.files("model") else find_bundle(model)
+    bundle = found[0] if found else _untrained(model, catalogue, classes, precision)
+    if isinstance(platform, CortexM4Platform):
+        return profile_bundle(bundle, platform)
+    return profile_with_runner(bundle, platform)
+
+
+def _untrained(model: str, catalogue: Catalogue, classes: int, precision: str) -> Bundle:
+    if model not in catalogue.files("model") and Path(model).is_dir():
+        raise InputError(f"{model} holds no bundle.json. Name a bundle's folder or an export.")
+    from soundstudy.engine.untrained import as_family, untrained_bundle
+
+    family = as_family(catalogue.model(model))
+    if precision not in family.precisions():
+        choices = ", ".join(family.precisions())
+        raise InputError(f"{model} has no precision '{precision}'. Choose from: {choices}.")
+    return untrained_bundle(family, classes, precision)
+
+
+def _read_tensors(path: Path, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+    try:
+        tensors = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path} is not a readable .npy file: {error}") from error
+    # Axes of size 1, such as the batch, may be left out.
+    given, wanted = ([size for size in sizes if size != 1] for sizes in (tensors.shape[1:], shape))
+    if tensors.dtype.name != dtype or given != wanted or not tensors.ndim or not len(tensors):
+        raise InputError(
+            f"{path} holds {tensors.dtype.name} of shape {tensors.shape}, but the model takes "
+            f"{dtype} of shape {shape}. Save one or more such tensors along a new first axis."
+        )
+    return np.asarray(tensors, dtype)

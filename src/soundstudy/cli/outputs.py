@@ -1,0 +1,64 @@
+"""The files that commands write for the user."""
+
+import shutil
+import sys
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from io import TextIOWrapper
+from pathlib import Path
+from typing import TextIO
+
+from soundstudy.drafts import draft_of
+from soundstudy.errors import InputError
+
+STDOUT = "-"
+
+
+def check_outputs(
+    outputs: Iterable[Path | None], inputs: Iterable[Path | None], force: bool
+) -> None:
+    """Before the work begins, so that none of it is lost to a wrong path."""
+    used = [path.expanduser().resolve() for path in filter(None, inputs)]
+    for path in filter(None, outputs):
+        if path.resolve() in used:
+            raise InputError(f"{path} is named twice. Give each output a name of its own.")
+        used.append(path.resolve())
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Name a file.")
+        if path.is_file() and not force:
+            raise InputError(f"{path} exists. Choose another name, or replace it with --force.")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists():
+                path.touch(exist_ok=False)
+                path.unlink()
+        except OSError as error:
+            raise _unwritable(path, error) from error
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """An earlier file stays whole if this one cannot be written, and passes on its permissions."""
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device
+            path.write_bytes(content)
+            return
+        with draft_of(path.resolve()) as draft:
+            draft.write_bytes(content)
+            if path.exists():
+                shutil.copymode(path, draft)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def text_stream(path: Path | None) -> AbstractContextManager[TextIO]:
+    """For lines that are read while they are written; standard output without a path."""
+    if path:
+        return path.open("w", encoding="utf-8", newline="")
+    if isinstance(sys.stdout, TextIOWrapper) and not sys.stdout.isatty():
+        # A pipe then gets the bytes that a file would, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    return nullcontext(sys.stdout)
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"{path} cannot be written: {error.strerror}.")
