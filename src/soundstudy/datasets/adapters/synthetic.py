@@ -1,5 +1,6 @@
 """Generated city-like sounds, for trying things without data or a network."""
 
+import tempfile
 import wave
 from collections.abc import Iterator
 from itertools import product
@@ -8,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from soundstudy.datasets import city_sounds
-from soundstudy.drafts import draft_of
 from soundstudy.errors import InputError
 from soundstudy.hashing import code_digest
 from soundstudy.records.manifest import Clip
@@ -26,7 +26,7 @@ def read_synthetic(root: Path, settings: DatasetSettings) -> Iterator[Clip]:
         clips.append(Clip(folder / name, label, fold=take % _FOLDS + 1, name=name))
     if not all(clip.path.exists() for clip in clips):
         try:
-            _generate(clips, settings.seed)
+            _generate(clips, folder, settings.seed)
         except OSError as error:
             raise InputError(
                 f"{folder}: cannot be written: {error.strerror}. Set STUDY_CACHE to another folder."
@@ -34,14 +34,19 @@ def read_synthetic(root: Path, settings: DatasetSettings) -> Iterator[Clip]:
     yield from clips
 
 
-def _generate(clips: list[Clip], seed: int) -> None:
+def _generate(clips: list[Clip], folder: Path, seed: int) -> None:
     """Each file appears whole or not at all, and is the same whichever process made it."""
     from soundstudy.audio.decode import to_pcm
 
-    for number, clip in enumerate(clips):
-        if clip.path.exists():
-            continue
-        samples = city_sounds.scene(clip.label, np.random.default_rng([seed, number]))
-        with draft_of(clip.path) as draft, wave.open(str(draft), "wb") as file:
-            file.setparams((1, 2, city_sounds.RATE_HZ, 0, "NONE", ""))
-            file.writeframes(to_pcm(samples).tobytes())
+    folder.mkdir(parents=True, exist_ok=True)
+    # Not `draft_of`: waiting for the disk once for each file would hold up a first study.
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        for number, clip in enumerate(clips):
+            if clip.path.exists():
+                continue
+            samples = city_sounds.scene(clip.label, np.random.default_rng([seed, number]))
+            draft = Path(scratch, clip.name)
+            with wave.open(str(draft), "wb") as file:
+                file.setparams((1, 2, city_sounds.RATE_HZ, 0, "NONE", ""))
+                file.writeframes(to_pcm(samples).tobytes())
+            draft.replace(clip.path)
