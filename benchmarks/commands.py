@@ -80,8 +80,10 @@ def grow(clips: int) -> tuple[int, str, str]:
     started, peak = time.perf_counter(), 0
     running = psutil.Popen([*STUDY, "run", f"clips-{clips}.yaml"], **QUIET)
     while running.poll() is None:
-        peak = max(peak, sum(map(private_bytes, [running, *running.children(recursive=True)])))
+        children = running.children(recursive=True)
+        # A process that has only just been forked still shows its parent's memory.
         time.sleep(0.1)
+        peak = max(peak, sum(map(private_bytes, [running, *children])))
     if running.returncode:
         sys.exit(f"the study of {clips} clips failed")
     return clips, f"{time.perf_counter() - started:.1f} s", f"{peak / 1e6:,.0f} MB"

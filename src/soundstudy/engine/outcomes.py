@@ -16,6 +16,7 @@ from soundstudy.hashing import code_digest, digest
 from soundstudy.records.bundle import load_bundle
 from soundstudy.records.manifest import Manifest
 from soundstudy.records.outcome import FoldResult, Outcome, Status, StreamResult
+from soundstudy.results.row_code import ROW_CODE
 from soundstudy.spec.study import StudyOptions
 
 
@@ -46,7 +47,7 @@ def read_outcome(
         [job.key for job in plan.jobs()],
         outcome.timing and asdict(outcome.timing),
         data_key,
-        code_digest("soundstudy.results", "soundstudy.monitoring", __name__),
+        code_digest(*ROW_CODE, __name__),
     )
     return replace(outcome, key=key)
 

@@ -8,9 +8,9 @@ import sys
 import threading
 from typing import NoReturn
 
-from soundstudy.engine.processes import kill_descendants
 from soundstudy.errors import StudyError
 from soundstudy.models.runtime import configure
+from soundstudy.processes import kill_descendants
 from soundstudy.startup import collect_garbage_rarely
 
 

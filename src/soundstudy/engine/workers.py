@@ -15,8 +15,8 @@ from typing import IO
 import psutil
 
 from soundstudy.engine.jobs import Call
-from soundstudy.engine.processes import kill_descendants
 from soundstudy.errors import StudyError
+from soundstudy.processes import kill_descendants
 
 WORKER_BYTES = 2 * 2**30
 _ONE_THREAD = dict.fromkeys(

@@ -11,6 +11,7 @@ import numpy as np
 from soundstudy.engine.cache import Advance
 from soundstudy.engine.stages.windows import read_windows
 from soundstudy.errors import StudyError, UnsupportedError
+from soundstudy.platforms.profile import noise_windows
 from soundstudy.records.bundle import load_bundle
 from soundstudy.records.measurement import Scoring, Timing
 from soundstudy.spec.platform import Runner
@@ -42,12 +43,10 @@ def measure(
 ) -> None:
     """On windows from across a test fold or, for an untrained model, on noise."""
     bundle = load_bundle(converted)
-    window_samples = bundle.frontend.settings.window_samples
     if windows is None:
-        noise = np.random.default_rng(0).normal(0, 3000, (TIMED_WINDOWS, window_samples))
-        sample = noise.astype(np.int16)
+        sample = noise_windows(bundle)
     else:
-        pcm = read_windows(windows, window_samples)
+        pcm = read_windows(windows, bundle.frontend.settings.window_samples)
         sample = np.array(pcm[:: max(1, len(pcm) // TIMED_WINDOWS)][:TIMED_WINDOWS])
     with _keeping_refusal(folder), open_runner() as runner:
         timing = runner.time(bundle, sample)

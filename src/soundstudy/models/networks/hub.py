@@ -1,6 +1,5 @@
 """Cuts the backbone out of a YAMNet SavedModel, which has a front end of its own."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from soundstudy.agent.frontend import FULL_SCALE, features
 from soundstudy.agent.interpreter import StageInterpreter
+from soundstudy.drafts import draft_of
 from soundstudy.errors import InputError
 from soundstudy.models.backbone import EMBEDDING_WIDTH, FRONTEND
 from soundstudy.models.features import tables
@@ -28,11 +28,8 @@ def save_backbone(source: str, path: Path) -> None:
     found = StageInterpreter(tflite)(features(tables(FRONTEND), pcm[None]))
     if not np.allclose(found, expected[:1], atol=0.01 * np.abs(expected).max()):
         raise _not_yamnet(source, "its front end is not YAMNet's")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        whole_file = Path(scratch, path.name)
-        whole_file.write_bytes(tflite)
-        whole_file.replace(path)
+    with draft_of(path) as draft:
+        draft.write_bytes(tflite)
 
 
 def _load(source: str) -> Any:
@@ -40,7 +37,7 @@ def _load(source: str) -> Any:
         import tensorflow_hub
     except ImportError as error:
         raise InputError(
-            f"the backbone {source} needs tensorflow-hub: pip install 'soundstudy[hub]'"
+            f"the backbone {source} needs TF Hub: pip install tensorflow-hub 'setuptools<82'"
         ) from error
     try:
         return tensorflow_hub.load(source)
