@@ -8,6 +8,11 @@ import platformdirs
 _PACKAGE = Path(__file__).resolve().parent
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """Only a `~` that names a home folder is one: a recording may be called `~take.wav`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def shipped(folder: str) -> Path:
     """`studies`, `datasets`, `models`, `platforms` or `firmware`, in a wheel or a checkout."""
     packaged = _PACKAGE / "shipped"
@@ -16,7 +21,7 @@ def shipped(folder: str) -> Path:
 
 def cache_folder() -> Path:
     named = os.environ.get("STUDY_CACHE")
-    return Path(named or platformdirs.user_cache_path("soundstudy")).expanduser().absolute()
+    return expanded(named or platformdirs.user_cache_path("soundstudy")).absolute()
 
 
 def download_folder() -> Path:
@@ -26,4 +31,4 @@ def download_folder() -> Path:
 def data_folders() -> list[Path]:
     """Where datasets and pretrained weights are looked up, in order."""
     named = os.environ.get("STUDY_DATA")
-    return [*([Path(named).expanduser().absolute()] if named else []), download_folder()]
+    return [*([expanded(named).absolute()] if named else []), download_folder()]

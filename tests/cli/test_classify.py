@@ -50,6 +50,11 @@ def test_it_says_which_model_and_thresholds_it_took_and_prints_each_window():
     assert names[3:9] == ["low", "(unknown)", "(unknown)", "mid", "mid", "(quiet)"]
 
 
+def test_a_name_may_start_with_a_tilde_that_is_nobodys_home():
+    tones.write(Path("~take.wav"))
+    assert records("~take.wav") == records("sound.wav")
+
+
 def test_thresholds_can_be_changed_or_dropped():
     assert {"unknown", "quiet"} & set(answers("sound.wav --no-thresholds")) == set()
     assert {"unknown", "quiet"} & set(answers("sound.wav --confidence 0")) == {"quiet"}

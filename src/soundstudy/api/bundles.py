@@ -2,14 +2,14 @@
 
 import re
 from os import PathLike
-from pathlib import Path
 
+from soundstudy.locations import expanded
 from soundstudy.records.bundle import Bundle, load_bundle
 
 
 def find_bundle(run_or_bundle: str | PathLike[str]) -> tuple[Bundle, str] | None:
     """Of a bundle's folder, an export or a run's id, with words that say which model it is."""
-    path = Path(run_or_bundle).expanduser()
+    path = expanded(run_or_bundle)
     for folder in (path, path / "tflite", *([path.parent] if path.name == "bundle.json" else [])):
         if (folder / "bundle.json").is_file():
             return load_bundle(folder), f"the bundle in {folder}"

@@ -19,6 +19,7 @@ from soundstudy.api.classification import Classification
 from soundstudy.api.export import export_bundle
 from soundstudy.audio.decode import stream_pcm
 from soundstudy.errors import InputError
+from soundstudy.locations import expanded
 from soundstudy.monitoring.answers import Pcm, Window, classify_stream
 from soundstudy.monitoring.sources import array_pcm
 from soundstudy.records.bundle import Bundle, Thresholds
@@ -82,7 +83,7 @@ class Model:
             return self.stream([audio], sample_rate_hz)
         if sample_rate_hz is not None:
             raise InputError(f"{audio} states its own sample rate. Leave sample_rate_hz out.")
-        pcm = stream_pcm(Path(audio).expanduser(), self.sample_rate_hz)
+        pcm = stream_pcm(expanded(audio), self.sample_rate_hz)
         return classify_stream(pcm, self.bundle, self._scores, str(audio))
 
     def stream(self, blocks: Iterable[NDArray[Any]], sample_rate_hz: int) -> Iterator[Window]:
@@ -101,7 +102,7 @@ class Model:
         """Returns a subfolder for each format. `c_name` starts every C file and symbol."""
         listed = formats.lower().split(",") if isinstance(formats, str) else formats
         names = [name.strip() for name in listed]
-        target = Path(folder).expanduser()
+        target = expanded(folder)
         return export_bundle(self.bundle, self.origin, names, target, overwrite, c_name, c_platform)
 
     def close(self) -> None:

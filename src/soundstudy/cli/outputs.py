@@ -10,6 +10,7 @@ from typing import TextIO
 
 from soundstudy.drafts import draft_of
 from soundstudy.errors import InputError
+from soundstudy.locations import expanded
 
 STDOUT = "-"
 
@@ -18,7 +19,7 @@ def check_outputs(
     outputs: Iterable[Path | None], inputs: Iterable[Path | None], force: bool
 ) -> None:
     """Before the work begins, so that none of it is lost to a wrong path."""
-    used = [path.expanduser().resolve() for path in filter(None, inputs)]
+    used = [expanded(path).resolve() for path in filter(None, inputs)]
     for path in filter(None, outputs):
         if path.resolve() in used:
             raise InputError(f"{path} is named twice. Give each output a name of its own.")

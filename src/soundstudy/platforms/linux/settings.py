@@ -2,11 +2,11 @@
 
 import os
 import shlex
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from soundstudy.locations import expanded
 from soundstudy.platforms.linux.destination import checked_destination, is_this_machine, resolved
 from soundstudy.records.bundle import Bundle
 from soundstudy.spec.platform import PlatformSettings, Runner
@@ -27,7 +27,7 @@ def _as_words(command: Any) -> Any:
     elif isinstance(command, list) and command:
         command = command[0]
     if isinstance(command, Text) and words and "/" in words[0]:
-        return [str(command.folder.absolute() / Path(words[0]).expanduser()), *words[1:]]
+        return [str(command.folder.absolute() / expanded(words[0])), *words[1:]]
     return words
 
 
