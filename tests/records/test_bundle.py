@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from dataclasses import asdict
 
 import numpy as np
@@ -58,6 +59,14 @@ def test_a_wrong_description_is_refused(saved, change, message):
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     with pytest.raises(InputError, match=message):
         load_bundle(saved)
+
+
+def test_a_small_bundle_takes_little_memory_to_load(saved):
+    tracemalloc.start()
+    load_bundle(saved)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak_bytes < 4 * 2**20
 
 
 def test_a_pickled_table_is_not_unpickled(saved):

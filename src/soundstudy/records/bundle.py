@@ -109,13 +109,13 @@ def load_bundle(folder: Path) -> Bundle:
 def read_model_file(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:
-            too_large = path.stat().st_size > MAX_MODEL_BYTES
-            data = b"" if too_large else stream.read(MAX_MODEL_BYTES)
+            # Reading reserves all that is asked for. A pipe has no size to go by.
+            size_bytes = path.stat().st_size if path.is_file() else MAX_MODEL_BYTES
+            if size_bytes > MAX_MODEL_BYTES:
+                raise InputError(f"{path}: larger than the limit of {MAX_MODEL_BYTES >> 20} MiB.")
+            return stream.read(size_bytes)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    if too_large:
-        raise InputError(f"{path}: larger than the limit of {MAX_MODEL_BYTES >> 20} MiB.")
-    return data
 
 
 def _load(folder: Path) -> Bundle:
