@@ -25,6 +25,11 @@ def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 3]}…{text[limit // 3 - limit + 1 :]}"
 
 
+def utf_8(text: str) -> bytes:
+    """A path may hold bytes that are no text. They are spelt out."""
+    return text.encode(errors="backslashreplace")
+
+
 def _is_unsafe(letter: str) -> bool:
     return not letter.isprintable() and (
         unicodedata.category(letter) in _UNSAFE_CATEGORIES

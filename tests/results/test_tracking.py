@@ -12,7 +12,7 @@ from soundstudy.errors import InputError, StudyError, UnavailableError
 from soundstudy.records.bundle import load_bundle
 from soundstudy.results.runs import safe_key
 from soundstudy.results.store import UNFINISHED, fetch_bundle, read_rows
-from soundstudy.results.tracking import MEASURED_BEFORE
+from soundstudy.results.tracking import MEASURED_BEFORE, Tracker
 from tests.results.outcomes import HOSTILE, manifest, outcome
 from tests.results.tracked import NAME, client, runs, track, tracker
 
@@ -201,6 +201,16 @@ def test_any_name_survives_the_store(tmp_path):
     assert read_rows(name) == rows
     assert fetch_bundle(rows[0]["run_id"])[0].class_names == HOSTILE
     assert len({safe_key(key) for key in ("a?", "a!", "a_")}) == 3
+
+
+def test_a_path_that_is_not_utf_8_does_not_stop_the_logging(tmp_path):
+    path = "caf\udce9/a.wav"
+    settings = {"dataset": {"path": path}}
+    failed = outcome(tmp_path, status="failed", reason=f"{path}: is missing.", settings=settings)
+    with Tracker(NAME, settings, Path("study.yaml")) as opened:
+        rows = opened.conclude([opened.log(failed)])
+    assert read_rows(NAME) == rows
+    assert runs("row")[0].data.params["dataset.path"] == r"caf\udce9/a.wav"
 
 
 def test_a_newer_format_is_refused_with_the_way_out(tmp_path):

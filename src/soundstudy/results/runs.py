@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from soundstudy.hashing import digest
-from soundstudy.plain_text import one_line
+from soundstudy.plain_text import one_line, utf_8
 from soundstudy.results import tags
 from soundstudy.results.connection import Connection, is_complete
 from soundstudy.results.rows import FORMAT_VERSION
@@ -125,5 +125,5 @@ def texts(values: Mapping[str, object], prefix: str = "") -> dict[str, str]:
             flat |= texts(value, f"{prefix}{key}.")
         elif value is not None and value != "":
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            flat[safe_key(f"{prefix}{key}")] = text[:_MAX_VALUE_CHARACTERS]
+            flat[safe_key(f"{prefix}{key}")] = utf_8(text).decode()[:_MAX_VALUE_CHARACTERS]
     return flat

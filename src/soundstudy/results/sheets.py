@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 
 from soundstudy.monitoring.spreadsheet import csv_cells
-from soundstudy.plain_text import one_line
+from soundstudy.plain_text import one_line, utf_8
 from soundstudy.results.method import method
 from soundstudy.results.notes import row_notes
 from soundstudy.results.rows import Row, grouped
@@ -32,7 +32,7 @@ def to_csv(rows: list[Row], pivot: bool) -> bytes:
 def csv_bytes(lines: Lines) -> bytes:
     stream = io.StringIO()
     csv.writer(stream).writerows(map(csv_cells, lines))
-    return stream.getvalue().encode()
+    return utf_8(stream.getvalue())
 
 
 def to_xlsx(rows: list[Row], pivot: bool) -> bytes:

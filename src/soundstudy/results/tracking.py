@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from soundstudy.errors import UnavailableError
 from soundstudy.hashing import digest
+from soundstudy.plain_text import utf_8
 from soundstudy.records.outcome import Cell, Outcome
 from soundstudy.results import sqlite_store, tags, views
 from soundstudy.results.address import store_address
@@ -32,7 +33,7 @@ class Tracker:
 
     def __init__(self, study_name: str, resolved: dict[str, Any], study_file: Path) -> None:
         self._name = study_name
-        self._resolved = json.dumps(resolved, indent=2, ensure_ascii=False).encode()
+        self._resolved = utf_8(json.dumps(resolved, indent=2, ensure_ascii=False))
         self._study_file = study_file.absolute()
         self._commit = git_commit(self._study_file.parent)
         self._failure: UnavailableError | None = None
