@@ -61,5 +61,5 @@ def test_an_unknown_device_says_how_to_list_them(device):
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "sounddevice", None)
-    with pytest.raises(InputError, match=r"soundstudy\[microphone\]"):
+    with pytest.raises(InputError, match="pip install sounddevice"):
         Microphone(None, None, 1)

@@ -78,9 +78,7 @@ def _sounddevice() -> Any:
     try:
         import sounddevice
     except ImportError as error:
-        raise InputError(
-            "the microphone needs an extra: pip install 'soundstudy[microphone]'"
-        ) from error
+        raise InputError("the microphone needs another package: pip install sounddevice") from error
     except OSError as error:
         raise InputError(
             f"the microphone needs PortAudio ({error}). On Debian, Ubuntu and Raspberry Pi OS: "

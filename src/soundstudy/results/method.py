@@ -37,7 +37,7 @@ def method(rows: list[Row]) -> dict[str, list[str]]:
 
 def _evaluation(rows: list[Row]) -> str:
     row = rows[0]
-    kind = "official fold" if row["official_folds"] and not row["leaking"] else "generated fold"
+    kind = "given fold" if row["official_folds"] and not row["leaking"] else "generated fold"
     return (
         f"{dataset_text(row)}: {units.counted(row['clips'], 'test clip')} from "
         f"{units.counted(row['sources'], 'recording')}, in {units.counted(row['fold_count'], kind)}"

@@ -128,7 +128,7 @@ class Board:
             from pyocd.core.helpers import ConnectHelper
         except ImportError as error:
             raise UnavailableError(
-                "pyOCD is not installed. Add it with `pip install 'soundstudy[board]'`."
+                "pyOCD is not installed. Add it with `pip install pyocd`."
             ) from error
         probes = ConnectHelper.get_all_connected_probes(blocking=False, print_wait_message=False)
         matching = [p for p in probes if self._platform.probe in ("auto", p.unique_id)]
