@@ -18,6 +18,7 @@ from soundstudy.agent import edgetpu, memory, timing
 from soundstudy.agent.interpreter import RUNTIMES, runtime, runtime_version
 from soundstudy.agent.locks import DeviceLocks
 from soundstudy.agent.pipeline import Pipeline
+from soundstudy.agent.store import content_digest
 from soundstudy.records.bundle import Bundle, load_bundle
 
 WINDOWS_PER_PULSE = 8
@@ -30,6 +31,7 @@ class Jobs:
         self, locks: DeviceLocks, pulse: Callable[[], None], delegate_library: str | None
     ) -> None:
         self._locks, self._pulse, self._library = locks, pulse, delegate_library
+        self._kept: dict[object, Pipeline] = {}
         # libedgetpu is built against tflite-runtime.
         self._module = runtime(RUNTIMES[::-1] if delegate_library else RUNTIMES)
         # NumPy 2 would load this during the first window, and so count it as the model's memory.
@@ -45,9 +47,8 @@ class Jobs:
     def score(self, files: dict[str, bytes], threads: int) -> bytes:
         with self._accelerator(), self._locks.working():
             sound = _take_sound(files)
-            bundle = _as_bundle(files)
-            pipeline = Pipeline(bundle, threads, self._delegate(), self._module)
-            windows, scores = _as_windows(sound, bundle), []
+            pipeline = self._pipeline(files, threads)
+            windows, scores = _as_windows(sound, pipeline), []
             for start in range(0, len(windows), WINDOWS_PER_PULSE):
                 scores.append(pipeline.scores(windows[start : start + WINDOWS_PER_PULSE]))
                 self._pulse()
@@ -64,7 +65,7 @@ class Jobs:
                 bundle = load_bundle(folder)
                 pipeline = Pipeline(bundle, threads, self._delegate(), self._module)
                 load_ms = 1000 * (perf_counter() - start)
-            windows = _as_windows(sound, bundle)
+            windows = _as_windows(sound, pipeline)
             # Before the lists of samples have grown, which a deployed model would not keep.
             for _ in range(timing.WARM_UP_RUNS):
                 pipeline.scores(windows[:1])
@@ -85,6 +86,16 @@ class Jobs:
             "conditions": _conditions(attempt),
             "notes": list(self._notes(attempt, threads)),
         }
+
+    def _pipeline(self, files: dict[str, bytes], threads: int) -> Pipeline:
+        """Kept for a fold's next request, unless it would keep the accelerator from others."""
+        if self._library:
+            return Pipeline(_as_bundle(files), threads, self._delegate(), self._module)
+        key = threads, *((name, content_digest(data)) for name, data in files.items())
+        if key not in self._kept:
+            self._kept.clear()
+            self._kept[key] = Pipeline(_as_bundle(files), threads, None, self._module)
+        return self._kept[key]
 
     def _notes(self, attempt: timing.Attempt, threads: int) -> Iterator[str]:
         if attempt.throttling:
@@ -120,8 +131,8 @@ def _take_sound(files: dict[str, bytes]) -> bytes:
     return b"".join([files.pop(name) for name in list(files) if name.endswith(".pcm")])
 
 
-def _as_windows(sound: bytes, bundle: Bundle) -> NDArray[np.int16]:
-    return np.frombuffer(sound, "<i2").reshape(-1, bundle.frontend.settings.window_samples)
+def _as_windows(sound: bytes, pipeline: Pipeline) -> NDArray[np.int16]:
+    return np.frombuffer(sound, "<i2").reshape(-1, pipeline.frontend.settings.window_samples)
 
 
 def _as_bundle(files: dict[str, bytes]) -> Bundle:

@@ -15,7 +15,7 @@ from soundstudy.platforms.linux import edgetpu_compiler
 from soundstudy.platforms.linux.edgetpu_check import check_bundle
 from soundstudy.platforms.linux.edgetpu_compiler import Compiled, EdgeTpuCompiler
 from soundstudy.platforms.linux.replies import parse
-from soundstudy.platforms.linux.runner import AgentRunner
+from soundstudy.platforms.linux.runner import MOST_REQUEST_SOUND_BYTES, AgentRunner
 from soundstudy.platforms.linux.session import AgentError, Session, StepError
 from soundstudy.platforms.linux.settings import CoralPlatform
 from soundstudy.platforms.linux.ssh import SshRoute
@@ -81,6 +81,10 @@ class CoralRunner(AgentRunner):
     def close(self) -> None:
         self._compiler.stop()
         super().close()
+
+    def _request_sound_bytes(self, model_bytes: int) -> int:
+        """Each request opens the accelerator again."""
+        return MOST_REQUEST_SOUND_BYTES
 
     def _steps(self) -> Iterator[CheckStep]:
         yield from super()._steps()

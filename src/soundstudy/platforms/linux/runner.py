@@ -20,7 +20,8 @@ from soundstudy.spec.platform import CheckStep
 
 # A dropped connection costs at most one file's transfer, or one request's work.
 SOUND_FILE_BYTES = 2 * 2**20
-REQUEST_SOUND_BYTES = 32 * 2**20
+# Host and agent each hold a request twice over, so it is small unless it is dear to begin.
+REQUEST_SOUND_BYTES, MOST_REQUEST_SOUND_BYTES = 4 * 2**20, 32 * 2**20
 TIMED_WINDOWS = 16
 FIRST_WITH_DENSE_CHANNELS = (2, 10)
 _AGENT_MODULES = (
@@ -107,11 +108,15 @@ class AgentRunner:
         identity["code"] = code_digest(__name__, *(f"soundstudy.agent.{m}" for m in _AGENT_MODULES))
         return Device(facts.hardware.description, {key: str(identity[key]) for key in identity})
 
+    def _request_sound_bytes(self, model_bytes: int) -> int:
+        """Each request sends the model again, or has it read from the store."""
+        return min(max(REQUEST_SOUND_BYTES, model_bytes), MOST_REQUEST_SOUND_BYTES)
+
     def _windows_per_request(self, bundle: Bundle, files: dict[str, bytes]) -> int:
         window_bytes = 2 * bundle.frontend.settings.window_samples
-        sound_bytes, store_bytes = REQUEST_SOUND_BYTES, self._session.route.store_bytes
+        model_bytes, store_bytes = sum(map(len, files.values())), self._session.route.store_bytes
+        sound_bytes = self._request_sound_bytes(model_bytes)
         if store_bytes is not None:
-            model_bytes = sum(map(len, files.values()))
             if model_bytes + window_bytes > store_bytes:
                 raise StudyError(
                     f"{bundle.model} needs {model_bytes + window_bytes:,} bytes on the device, "
