@@ -97,6 +97,11 @@ def test_an_unreadable_entry_of_ones_own_matters_only_when_it_is_used(load, tmp_
             load(f"{PLAIN}  - {name}")
 
 
+def test_an_incomplete_entry_is_named_though_it_stands_in_no_study():
+    with pytest.raises(InputError, match="the model 'keras': `file` is missing"):
+        Catalogue().model("keras")
+
+
 def test_text_stays_text_and_numbers_are_numbers(load):
     study = load(
         "name: 007\ndatasets: [{use: folder, path: ..\\my sounds, classes: {no: NA, 007: 1e3}}]\n"

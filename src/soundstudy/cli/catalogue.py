@@ -4,6 +4,7 @@ from pathlib import Path
 
 from soundstudy.cli.columns import print_columns
 from soundstudy.errors import InputError
+from soundstudy.plain_text import one_line
 from soundstudy.spec.listing import KINDS, catalogue_files, named_studies
 
 
@@ -22,6 +23,6 @@ def _summary(path: Path) -> str:
     from soundstudy.spec.yaml_files import read_mapping
 
     try:
-        return str(read_mapping(path).get("description") or "")
+        return one_line(str(read_mapping(path).get("description") or ""))
     except InputError as error:
         return str(error)

@@ -5,10 +5,10 @@ from pathlib import Path
 from soundstudy.datasets.adapters.audacity import label_files
 from soundstudy.datasets.listing import files_under, recordings_by_stem
 from soundstudy.errors import InputError
+from soundstudy.locations import expanded
 from soundstudy.spec.catalogue import Catalogue, checked_version
 from soundstudy.spec.dataset import DatasetSettings
 from soundstudy.spec.listing import is_yaml
-from soundstudy.spec.settings import as_typed
 from soundstudy.spec.study import load_study
 from soundstudy.spec.yaml_files import read_mapping
 
@@ -24,7 +24,7 @@ _LANDMARKS = {
 
 def identify(name_or_path: str) -> tuple[DatasetSettings, ...]:
     """A name in the catalogue comes before a folder of that name. A study file gives several."""
-    catalogue, path = Catalogue(), as_typed(name_or_path)
+    catalogue, path = Catalogue(), expanded(name_or_path)
     looks_like_a_name = path.name == name_or_path and not path.suffix
     if name_or_path in catalogue.files("dataset") or (looks_like_a_name and not path.exists()):
         return (catalogue.dataset(name_or_path),)

@@ -3,13 +3,14 @@
 import unicodedata
 from collections.abc import Sequence
 
+from soundstudy.plain_text import utf_8
+
 
 def tidy(text: str) -> str:
     """One spelling for accents, which macOS stores apart from their letters."""
     if text.isascii():
         return text.strip()
-    printable = text.encode(errors="backslashreplace").decode()  # a file's name may not be UTF-8
-    return unicodedata.normalize("NFC", printable).strip()
+    return unicodedata.normalize("NFC", utf_8(text).decode()).strip()
 
 
 def tidy_label(text: str) -> str:

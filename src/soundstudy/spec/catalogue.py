@@ -71,7 +71,9 @@ class Catalogue:
         return unused[0]
 
     def _settings(self, kind: Kind, entry: Any) -> Any:
-        given, place = self.expand(kind, entry), place_of(entry)
+        given = self.expand(kind, entry)
+        # A name from the command line stands in no file.
+        place = place_of(entry, f"the {kind} '{entry}'" if isinstance(entry, str) else "")
         key, group = PLUGIN_KEYS[kind]
         if not isinstance(given.get(key), str):
             raise at(place, f"say which {kind} this starts from, with `use: NAME`.")

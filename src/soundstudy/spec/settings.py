@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from soundstudy.locations import expanded
 from soundstudy.spec.text import Text
 
 
@@ -19,16 +20,11 @@ class Settings(BaseModel):
         return self.model_dump(mode="json", by_alias=True)
 
 
-def as_typed(text: str) -> Path:
-    """`~` is the home folder. Unlike pathlib, this leaves a name such as `~old` as it is."""
-    return Path(os.path.expanduser(text))  # noqa: PTH111
-
-
 def _beside_its_file(value: Any) -> Any:
     if not isinstance(value, Text):
         return value
     # Before Python 3.13, `resolve` raises RuntimeError for a link that leads to itself.
-    return Path(os.path.realpath(value.folder / as_typed(value.replace("\\", "/"))))
+    return Path(os.path.realpath(value.folder / expanded(value.replace("\\", "/"))))
 
 
 def _as_yaml_reads_it(value: Any) -> Any:
