@@ -26,12 +26,14 @@ FOLDS = {"esc10": (1, 2, 3, 4), "urbansound8k": (1, 2)}
 CHANGES: dict[str, dict] = {
     "the whole recipe": {},
     "no teacher": {"distil": False},
-    "the teacher's probabilities only": {"distil_weight": 0},
+    "no invented sounds": {"invented": 0},
+    "no embedding to learn": {"distil_weight": 0},
+    "AdamW in place of Muon": {"optimizer": "adamw"},
     "no pitch shift": {"shift_semitones": 0},
     "no mixup": {"mixup": 0},
     "no gain or filter": {"gain_db": 0, "filter_db": 0},
     "no SpecAugment": {"time_mask": 0, "band_mask": 0},
-    "AdamW and cosine decay alone": {"distil": False}
+    "AdamW and cosine decay alone": {"distil": False, "optimizer": "adamw"}
     | dict.fromkeys(PERTURBATIONS, 0)
     | {"quiet_db": None},
 }

@@ -17,7 +17,9 @@ frontend:
 training:
   preset: modern
   distil: true
+  optimizer: muon
+  reuse: 10
   epochs: 20
-  windows_per_epoch: 15000
-  batch_size: 64
+  windows_per_epoch: 16000
+  batch_size: 128
   learning_rate: 0.01

@@ -16,7 +16,7 @@ def first_batch(changes, clips=None):
         features = {name: [e(pcm) for pcm in clips] for name, e in family.extractors().items()}
         data = Examples(np.arange(len(clips)), features)
     sampler = family.sampler(data, 3)
-    return next(sampler.batches(128, np.random.default_rng(0))), sampler
+    return next(sampler.batches(128, 1, np.random.default_rng(0))), sampler
 
 
 def test_an_unchanged_scene_looks_like_the_clip_on_a_device():
@@ -67,3 +67,20 @@ def test_the_teacher_names_new_sounds_of_any_length(present, real_data):
         probabilities, reduced = teacher(new[:, :samples])
         assert tuple(probabilities.argmax(-1)) == present
         assert np.isfinite(reduced).all()
+
+
+def test_invented_sounds_take_their_share_and_only_the_teachers_word(real_data):
+    changes = {"distil": True, "teacher_share": 0, "invented": 0.5, "reuse": 1}
+    batch, _ = first_batch(changes)
+    np.testing.assert_allclose(batch.targets.sum(-1), 1, atol=1e-5)
+    assert 0.2 < np.mean(batch.targets.max(-1) < 1) < 0.8
+    assert (first_batch(changes | {"invented": 0})[0].targets.max(-1) == 1).all()
+
+
+def test_sounds_beyond_those_that_fit_in_memory_still_reach_training(monkeypatch):
+    monkeypatch.setattr("soundstudy.models.modern_sampling.HELD_BYTES", 1)  # room for eight
+    _, sampler = first_batch({"mixup": 2, "reuse": 16})
+    batches = list(sampler.batches(64, 10, np.random.default_rng(0)))
+    first, last = ({row.tobytes() for row in batches[end].targets} for end in (0, -1))
+    assert len(first) <= 8
+    assert len(last - first) > 2

@@ -32,7 +32,7 @@ def test_training_draws_from_the_clip_and_each_of_its_twelve_variants_at_any_off
     steps = np.arange(35, dtype=np.float32)[:, None] + np.zeros(60, np.float32)
     hundredths = [np.int16(100 * (steps + 10 * variant)) for variant in range(1, 13)]
     data = Examples(np.array([1]), {"log_mel": [[steps]], "variants": [hundredths]})
-    batch = next(family.sampler(data, 2).batches(2000, np.random.default_rng(0)))
+    batch = next(family.sampler(data, 2).batches(2000, 1, np.random.default_rng(0)))
     firsts = set(batch.inputs[:, 0, 0, 0].round(3))
     assert firsts == {10 * variant + start for variant in range(13) for start in range(5)}
     assert (batch.targets == [0, 1]).all()
@@ -42,7 +42,7 @@ def test_training_draws_from_the_clip_and_each_of_its_twelve_variants_at_any_off
 def test_silence_and_padding_have_one_level_in_every_variant(log_offset, silence_db):
     frontend = {"normalise": "none", "floor": None, "log_offset": log_offset}
     sampler = sampler_of(model("stride-ds-12", frontend=frontend), [np.zeros(5000, np.int16)])
-    batch = next(sampler.batches(200, np.random.default_rng(0)))
+    batch = next(sampler.batches(200, 1, np.random.default_rng(0)))
     np.testing.assert_allclose(batch.inputs, silence_db, atol=1e-3)
 
 

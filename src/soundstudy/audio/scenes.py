@@ -21,7 +21,9 @@ class Scenes:
         top_hz = max(rates_hz)
         self._seconds = fft.next_fast_len(int(np.ceil(seconds * top_hz)) + 8, real=True) / top_hz
         self._source_rate_hz = source_rate_hz
-        self._bins = round(self._seconds * top_hz) // 2 + 1
+        # A scene's spectrum is that of so many samples at this rate.
+        self.samples, self.rate_hz = round(self._seconds * top_hz), top_hz
+        self._bins = self.samples // 2 + 1
         pitch = np.log1p(np.arange(self._bins) / self._seconds / 500)
         points = np.linspace(0, pitch[-1], FILTER_POINTS)
         curves = [np.interp(pitch, points, unit) for unit in np.eye(FILTER_POINTS)]

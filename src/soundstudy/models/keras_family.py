@@ -25,10 +25,8 @@ _TRAINING_CODE = (
     __name__,
     "soundstudy.models.sampling",
     *FRONTEND_CODE,
-    *(
-        f"{_NETWORKS}.{name}"
-        for name in ("backend", "depthwise", "fast_forward", "fit", "optimizer", "padding")
-    ),
+    *(f"{_NETWORKS}.{name}" for name in ("backend", "depthwise", "fast_forward", "fit")),
+    *(f"{_NETWORKS}.{name}" for name in ("optimizer", "padding", "processor")),
 )
 
 

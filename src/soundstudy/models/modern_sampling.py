@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soundstudy.agent.frontend import log_mel
+from soundstudy.audio.invented import Inventor
 from soundstudy.audio.perturbations import mask, stretched_rows
 from soundstudy.audio.scenes import FILTER_POINTS, Scenes
 from soundstudy.models.backbone import FRONTEND as TEACHER_FRONTEND
@@ -18,8 +19,7 @@ from soundstudy.models.sampling import Batch, Positions, SpectrogramSampler, arr
 from soundstudy.models.teacher import Teacher
 from soundstudy.spec.model import ModelSettings
 
-TEACHER_SHARE = 0.5  # of the target; the rest is the label
-HELD_SCENES = 2048
+HELD_BYTES = 256 * 2**20
 SPARE_SHARE = 0.125  # of a window's frames: each use of a scene starts somewhere else in it
 # Of a scene. A clip's first window starts with it, and its last may reach past its end.
 _OVERHANG = 0.25
@@ -35,22 +35,25 @@ class ModernSampler(SpectrogramSampler):
         super().__init__(examples, model, class_count)
         self._examples, self._recipe = examples, recipe
 
-    def batches(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """A scene costs more than a step on it, so the latest are kept and drawn from again."""
+    def batches(self, size: int, steps: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """A scene costs more than a step on it, so many are kept and drawn from again.
+
+        As many as fit are made first: a network that sees few at a time learns them by heart.
+        """
         recipe = self._recipe
         composer = _Composer(self._examples, self._model, recipe, self._one_hot, rng)
-        fresh = map(composer.compose, shuffled(len(self.labels), _SCENES_AT_ONCE, rng))
-        held: list[NDArray[np.float32]] = []
-        made = given = 0
-        while True:
-            given += size
-            while made < size + given / recipe.reuse:
-                scenes = next(fresh)
-                held = held or [np.empty((HELD_SCENES, *a.shape[1:]), a.dtype) for a in scenes]
+        scenes = composer.compose()
+        groups = math.ceil(max(size, size * steps / recipe.reuse) / _SCENES_AT_ONCE)
+        room = min(groups, math.ceil(HELD_BYTES / sum(part.nbytes for part in scenes)))
+        held = [np.empty((room * _SCENES_AT_ONCE, *a.shape[1:]), a.dtype) for a in scenes]
+        made = 0
+        for step in range(steps):
+            while made < room + (groups - room) * step / steps:
+                scenes = composer.compose() if made else scenes
                 for store, new in zip(held, scenes, strict=True):
-                    store[made % HELD_SCENES :][:_SCENES_AT_ONCE] = new
-                made += _SCENES_AT_ONCE
-            drawn = rng.integers(min(made, HELD_SCENES), size=size)
+                    store[made % room * _SCENES_AT_ONCE :][:_SCENES_AT_ONCE] = new
+                made += 1
+            drawn = rng.integers(len(held[0]), size=size)
             frames = self._frontend.frames
             rows = stretched_rows(size, held[0].shape[1], frames, recipe.stretch, rng)
             windows = held[0][drawn[:, None], rows]
@@ -86,10 +89,17 @@ class _Composer:
             self._teacher = Teacher(embeddings, examples.labels, len(one_hot), rng)
             rates_hz.add(TEACHER_FRONTEND.sample_rate_hz)
         self._scenes = Scenes(self._samples / rate_hz, source_rate_hz, rates_hz)
+        self._inventor = Inventor(self._scenes.samples, self._scenes.rate_hz, rng)
+        self._next_clips = shuffled(len(self._labels), _SCENES_AT_ONCE, rng)
 
-    def compose(self, clips: Positions) -> list[NDArray[np.float32]]:
+    def compose(self) -> list[NDArray[np.float32]]:
         """Log-mel frames, target probabilities and, with a teacher, its embeddings."""
-        spectra, targets = self._mixtures(clips)
+        if self._teacher and self._rng.random() < self._recipe.invented:
+            spectra = np.array([self._inventor.spectrum() for _ in range(_SCENES_AT_ONCE)])
+            targets, teacher_share = np.zeros((len(spectra), len(self._one_hot)), np.float32), 1.0
+        else:
+            spectra, targets = self._mixtures(next(self._next_clips))
+            teacher_share = self._recipe.teacher_share
         pcm = self._scenes.play(spectra, self._frontend.sample_rate_hz)
         frames = log_mel(tables(self._frontend), pcm[:, : self._samples])
         if self._teacher is None:
@@ -98,7 +108,7 @@ class _Composer:
             pcm = self._scenes.play(spectra, TEACHER_FRONTEND.sample_rate_hz)
         heard = self._samples * TEACHER_FRONTEND.sample_rate_hz // self._frontend.sample_rate_hz
         probabilities, embeddings = self._teacher(pcm[:, :heard])
-        return [frames, targets + TEACHER_SHARE * (probabilities - targets), embeddings]
+        return [frames, targets + teacher_share * (probabilities - targets), embeddings]
 
     def _mixtures(self, clips: Positions) -> tuple[NDArray[np.complex64], NDArray[np.float32]]:
         recipe, rng = self._recipe, self._rng

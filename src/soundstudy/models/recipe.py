@@ -25,10 +25,10 @@ class Recipe(Settings):
         default=None, ge=2
     )  # by default as many as the clips hold
     batch_size: int = Field(default=32, ge=2)
-    optimizer: Literal["nesterov", "adam", "adamw"] = "nesterov"
+    optimizer: Literal["nesterov", "adam", "adamw", "muon"] = "nesterov"
     learning_rate: float = Field(default=0.001, gt=0)
     schedule: Literal["constant", "cosine"] = "constant"
-    weight_decay: float = Field(default=0.1, ge=0)  # of kernels, by AdamW only
+    weight_decay: float = Field(default=0.1, ge=0)  # of kernels, by AdamW and Muon only
     keep: Literal["best", "last"] = "best"  # the epoch; the last if nothing is validated on
     mixed_precision: bool = True  # bfloat16 convolutions, on CPUs that have the instructions
     qat_share: float = Field(
@@ -53,6 +53,8 @@ class SpectrogramRecipe(Recipe):
     reuse: int = Field(default=4, ge=1)  # how many windows, on average, are cut from each new sound
     distil: bool = False  # from YAMNet, run on the training clips
     distil_weight: float = Field(default=4, ge=0)  # of the error in YAMNet's embedding
+    teacher_share: float = Field(default=0.8, ge=0, le=1)  # of the target; the rest is the label
+    invented: float = Field(default=0.33, ge=0, lt=1)  # with a teacher, the share of random sounds
 
     @model_validator(mode="before")
     @classmethod

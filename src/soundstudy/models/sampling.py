@@ -1,6 +1,7 @@
 """Batches of windows, cut from the cached features without loading them all."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,9 +50,9 @@ class Sampler:
         places = zip(self.clip_of_window[windows], self._place_in_clip[windows], strict=True)
         return np.array([self._arrays[clip][0][place] for clip, place in places], np.float32)
 
-    def batches(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """Endless, for training."""
-        for windows in shuffled(len(self), size, rng):
+    def batches(self, size: int, steps: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """One for each step of a whole training."""
+        for windows in islice(shuffled(len(self), size, rng), steps):
             labels = self.labels[self.clip_of_window[windows]]
             yield Batch(self.inputs(windows), self._one_hot[labels])
 
@@ -75,8 +76,8 @@ class SpectrogramSampler(Sampler):
         starts = self._place_in_clip[windows] * self._hop_frames
         return self._finish(self._cut(clips, np.zeros_like(clips), starts))
 
-    def batches(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
-        for clips in shuffled(len(self.labels), size, rng):
+    def batches(self, size: int, steps: int, rng: np.random.Generator) -> Iterator[Batch]:
+        for clips in islice(shuffled(len(self.labels), size, rng), steps):
             variants = rng.integers(self._steps.shape[1], size=size)
             starts = rng.integers(self._last_starts(clips, variants), endpoint=True)
             frames = self._cut(clips, variants, starts)

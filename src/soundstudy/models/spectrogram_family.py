@@ -9,6 +9,7 @@ from soundstudy.models.recipe import SpectrogramRecipe
 from soundstudy.models.sampling import Sampler, SpectrogramSampler
 
 _MODERN_CODE = (
+    "soundstudy.audio.invented",
     "soundstudy.audio.perturbations",
     "soundstudy.audio.scenes",
     "soundstudy.models.modern_sampling",

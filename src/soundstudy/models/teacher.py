@@ -15,6 +15,7 @@ _MAX_FITTED_CLIPS = 3000
 _MAX_FITTED_WINDOWS_PER_CLIP = 10
 # Strong regularisation, so that the teacher's answers on its own training clips stay soft.
 _PENALTY = 0.1
+_TEMPERATURE = 0.7
 
 
 class Teacher:
@@ -45,7 +46,7 @@ class Teacher:
         starts = np.clip(middles - window / 2, 0, pcm.shape[1] - window).astype(int)
         found = [EXTRACTOR.backbone.embed(pcm[:, start : start + window]) for start in starts]
         embeddings = (_compressed(np.array(found)).mean(0) - self._mean) @ self._projection
-        logits = embeddings @ self._weights + self._bias
+        logits = (embeddings @ self._weights + self._bias) / _TEMPERATURE
         odds = np.exp(logits - logits.max(-1, keepdims=True))
         return odds / odds.sum(-1, keepdims=True), embeddings
 

@@ -13,6 +13,7 @@ from soundstudy.models.sampling import Batch
 from tests.models.sounds import model
 
 layers = keras.layers
+NETWORKS = ["baseline-ds", "stride-effnet", "stride-ds-12", "compact-s", "branching"]
 
 
 def branching():
@@ -38,7 +39,7 @@ def scores_and_gradient(forward, network, inputs):
     return scores, tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], 0)
 
 
-@pytest.mark.parametrize("name", ["baseline-ds", "stride-effnet", "stride-ds-12", "branching"])
+@pytest.mark.parametrize("name", NETWORKS)
 def test_scores_and_gradients_equal_kerass_own(name):
     network = network_of(name)
     inputs = np.random.default_rng(0).standard_normal((8, *network.input_shape[1:]), np.float32)
@@ -94,3 +95,16 @@ def test_updates_equal_those_of_kerass_optimisers(kind):
         optimizer.apply([ours * 3])
         reference.apply([theirs * 3], [theirs])
     np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 4, 8), (1, 1, 4, 24)])
+def test_muon_steps_equally_along_each_singular_direction_of_a_kernels_gradient(shape):
+    rng = np.random.default_rng(0)
+    gradient = rng.standard_normal(shape, np.float32) * np.geomspace(1, 0.1, shape[-1], dtype="f4")
+    kernel, bias = tf.Variable(tf.zeros(shape)), tf.Variable([0.0])
+    recipe = Recipe(optimizer="muon", learning_rate=0.25, mixed_precision=False)
+    Optimizer([kernel, bias], recipe, 1).apply([gradient, [3.0]])
+    left, _, right = np.linalg.svd(gradient.reshape(-1, shape[-1]), full_matrices=False)
+    along = left.T @ kernel.numpy().reshape(-1, shape[-1]) @ right.T
+    np.testing.assert_allclose(along, -np.eye(len(along)), atol=0.35)
+    assert bias.numpy() == pytest.approx(-0.25, rel=1e-3)  # Adam's first step is its rate

@@ -3,9 +3,21 @@
 from typing import Any
 
 from soundstudy.models.families.compact import STEM_KERNEL, Compact
-from soundstudy.models.networks.backend import keras
+from soundstudy.models.networks.backend import keras, tf
 
 layers = keras.layers
+_LEVEL_GAIN = 0.1
+
+
+class Stem(layers.Conv2D):  # type: ignore[misc, name-defined]
+    """A patch's level varies ten times more than its shape, and would drown it in training.
+
+    The converter folds this into a plain kernel.
+    """
+
+    def convolution_op(self, inputs: Any, kernel: Any) -> Any:
+        level = tf.reduce_mean(kernel, (0, 1), keepdims=True)
+        return super().convolution_op(inputs, kernel - (1 - _LEVEL_GAIN) * level)
 
 
 def build(sizes: Compact, class_count: int) -> Any:
@@ -13,7 +25,7 @@ def build(sizes: Compact, class_count: int) -> Any:
     for filters, count in zip(map(sizes.scaled, sizes.filters), sizes.layers, strict=True):
         if x is spectrogram:
             # Unpadded, because zero is a loud value in a spectrogram that keeps its level.
-            x = _convolution(x, filters, STEM_KERNEL, 2, "valid")
+            x = _activated(Stem(filters, STEM_KERNEL, 2, use_bias=False)(x))
         else:
             x = _convolution(x, filters, 3, 2, "same")
         for _ in range(count - 1):
@@ -26,5 +38,8 @@ def build(sizes: Compact, class_count: int) -> Any:
 
 
 def _convolution(x: Any, filters: int, kernel: Any, stride: int, padding: str) -> Any:
-    x = layers.Conv2D(filters, kernel, stride, padding, use_bias=False)(x)
+    return _activated(layers.Conv2D(filters, kernel, stride, padding, use_bias=False)(x))
+
+
+def _activated(x: Any) -> Any:
     return layers.ReLU()(layers.BatchNormalization()(x))

@@ -5,13 +5,13 @@ So convolutions give some extra channels of zeros, which the layers known here c
 are cut off before any other layer. Those other layers run as Keras runs them.
 """
 
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from soundstudy.models.networks.backend import keras, tf
 from soundstudy.models.networks.depthwise import depthwise
 from soundstudy.models.networks.padding import widen
+from soundstudy.models.networks.processor import compute_type, runs_on_onednn
 
 # Keras's 0.99 leaves the statistics of a short run far behind its weights.
 MAX_MOMENTUM = 0.9
@@ -25,10 +25,8 @@ class FastForward:
         """Training needs `steps_done`, a variable."""
         self._network, self._steps_done = network, steps_done
         self.features: Any = None  # what the last Dense layer was given in the latest call
-        self._onednn = _runs_on_onednn()
-        halved = mixed_precision and self._onednn and _cpu_has_bfloat16()
-        self._dtype = tf.bfloat16 if halved else tf.float32
-        self._lanes = 16 if halved else 8 if self._onednn else 1
+        self._onednn, self._dtype = runs_on_onednn(), compute_type(mixed_precision)
+        self._lanes = 16 if self._dtype == tf.bfloat16 else 8 if self._onednn else 1
         for layer in network._flatten_layers():
             if isinstance(layer, layers.BatchNormalization):
                 layer.momentum = min(layer.momentum, MAX_MOMENTUM)
@@ -92,7 +90,7 @@ class FastForward:
                 kernel = layer.kernel
             channels = layer.filters
             kernel = self._widened(kernel, x.shape[-1], channels + -channels % self._lanes)
-            x = tf.nn.conv2d(x, kernel, strides, padding)
+            x = _convolve(x, kernel, strides, padding)
         if layer.use_bias:
             x = tf.nn.bias_add(x, self._widened(layer.bias, x.shape[-1]))
         return layer.activation(x), channels
@@ -127,6 +125,16 @@ class FastForward:
         return x
 
 
+def _convolve(x: Any, kernel: Any, strides: tuple[int, int], padding: str) -> Any:
+    _, height, width, channels = x.shape
+    if tuple(kernel.shape[:2]) != (height, 1) or strides != (1, 1) or padding != "VALID":
+        return tf.nn.conv2d(x, kernel, strides, padding)
+    # A kernel as tall as the image is a matrix product, whose gradients are several times faster.
+    columns = tf.reshape(tf.transpose(x, (0, 2, 1, 3)), (-1, height * channels))
+    product = columns @ tf.reshape(kernel, (height * channels, -1))
+    return tf.reshape(product, (-1, 1, width, kernel.shape[-1]))
+
+
 def _is_known(layer: Any) -> bool:
     """Whether the layer is one of these in its plain form; a subclass may do anything."""
     kind = type(layer)
@@ -144,16 +152,3 @@ def _is_known(layer: Any) -> bool:
     if kind is layers.BatchNormalization:
         return bool(layer.axis == -1)
     return kind in (layers.MaxPooling2D, layers.ZeroPadding2D)
-
-
-@cache
-def _runs_on_onednn() -> bool:
-    from tensorflow.python.util._pywrap_util_port import IsMklEnabled
-
-    return IsMklEnabled() and not tf.config.list_logical_devices("GPU")
-
-
-def _cpu_has_bfloat16() -> bool:
-    """Without the instructions it is far slower than float32. Only Linux tells."""
-    cpu = Path("/proc/cpuinfo")
-    return cpu.exists() and "avx512_bf16" in cpu.read_text()

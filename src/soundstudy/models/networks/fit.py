@@ -28,7 +28,7 @@ def fit(
     windows = max(2, recipe.windows_per_epoch or len(train))
     size = min(recipe.batch_size, windows)
     steps = math.ceil(windows / size)
-    batches = train.batches(size, np.random.default_rng(seed))
+    batches = train.batches(size, steps * recipe.epochs, np.random.default_rng(seed))
     step = training_step(network, recipe, steps * recipe.epochs)
     predict = traced(partial(FastForward(network, recipe.mixed_precision), training=False))
     curves: dict[str, list[float]] = defaultdict(list)

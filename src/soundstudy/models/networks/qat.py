@@ -42,7 +42,7 @@ def fine_tune(
         optimizer.apply(tape.gradient(loss, optimizer.variables))
         return loss
 
-    batches = sampler.batches(BATCH_SIZE, np.random.default_rng([seed, 1]))
+    batches = sampler.batches(BATCH_SIZE, steps, np.random.default_rng([seed, 1]))
     for done in range(steps):
         if not math.isfinite(step(next(batches).inputs)):
             raise StudyError("int8-qat diverged: its loss is NaN or infinite. Use int8.")

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from soundstudy.audio.invented import Inventor
+
+
+def sounds(samples, rate_hz, seed, count=60):
+    inventor = Inventor(samples, rate_hz, np.random.default_rng(seed))
+    spectra = [inventor.spectrum() for _ in range(count)]
+    return np.fft.irfft(spectra, samples, norm="forward")
+
+
+@pytest.mark.parametrize(("samples", "rate_hz"), [(18_432, 16_000), (75, 16_000), (9000, 48_000)])
+def test_sounds_of_any_length_have_the_level_of_recordings(samples, rate_hz):
+    levels_dbfs = 10 * np.log10(np.mean(np.square(sounds(samples, rate_hz, 0) / 32768), -1))
+    assert levels_dbfs.min() > -60
+    assert levels_dbfs.max() < -5
+
+
+def test_sounds_range_from_steady_to_sudden_and_from_dull_to_bright():
+    made = sounds(16_000, 16_000, 0)
+    crests = np.abs(made).max(-1) / made.std(-1)
+    power = np.abs(np.fft.rfft(made)) ** 2
+    centres_hz = power @ np.arange(8001) / power.sum(-1)
+    assert crests.min() < 4 < 12 < crests.max()
+    assert centres_hz.min() < 200 < 3000 < centres_hz.max()
+
+
+def test_a_seed_fixes_the_sounds():
+    assert np.array_equal(sounds(800, 8000, 1, 5), sounds(800, 8000, 1, 5))
