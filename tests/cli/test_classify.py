@@ -123,6 +123,7 @@ def test_raw_pcm_gives_what_the_same_sound_gives_as_a_file():
         ("sound.wav --interval 15", "30s, 15m or 1h"),
         ("sound.wav --interval 0s", "at least"),
         ("sound.wav --start noon", "2026-05-01T08:00"),
+        ("sound.wav --start 9999-12-31T23:59:59.9", "the year must be"),
         ("sound.wav -o out.xlsx", "--format"),
         ("sound.wav --plot out.bmp", r"\.png"),
         ("sound.wav --plot sound.wav/out.png", "cannot be written"),

@@ -134,3 +134,12 @@ def test_bad_input_is_explained_and_leaves_no_file(arguments, message):
     with pytest.raises(InputError, match=message):
         study(f"export {arguments}")
     assert list(Path().iterdir()) == [Path("bundle")]
+
+
+@pytest.mark.parametrize("command", ["export bundle --format tflite -o out", "profile bundle"])
+def test_a_model_that_was_cut_short_is_named_and_not_exported(command):
+    model = Path("bundle/model.tflite")
+    model.write_bytes(model.read_bytes()[:-200])
+    with pytest.raises(InputError, match=r"model\.tflite: .*damaged"):
+        study(command)
+    assert not Path("out").exists()

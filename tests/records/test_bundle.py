@@ -61,6 +61,12 @@ def test_a_wrong_description_is_refused(saved, change, message):
         load_bundle(saved)
 
 
+def test_a_description_that_is_no_object_is_refused(saved):
+    (saved / "bundle.json").write_text("[]")
+    with pytest.raises(InputError, match="must hold an object"):
+        load_bundle(saved)
+
+
 def test_a_small_bundle_takes_little_memory_to_load(saved):
     tracemalloc.start()
     load_bundle(saved)

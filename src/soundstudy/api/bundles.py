@@ -2,7 +2,9 @@
 
 import re
 from os import PathLike
+from pathlib import Path
 
+from soundstudy.errors import InputError
 from soundstudy.locations import expanded
 from soundstudy.records.bundle import Bundle, load_bundle
 
@@ -12,9 +14,22 @@ def find_bundle(run_or_bundle: str | PathLike[str]) -> tuple[Bundle, str] | None
     path = expanded(run_or_bundle)
     for folder in (path, path / "tflite", *([path.parent] if path.name == "bundle.json" else [])):
         if (folder / "bundle.json").is_file():
-            return load_bundle(folder), f"the bundle in {folder}"
+            return _checked_bundle(folder), f"the bundle in {folder}"
     if re.fullmatch(r"[0-9a-f]{32}", str(run_or_bundle)):
         from soundstudy.results.store import fetch_bundle
 
         return fetch_bundle(str(run_or_bundle))
     return None
+
+
+def _checked_bundle(folder: Path) -> Bundle:
+    """A folder that users copy about may hold a model that was cut short."""
+    from soundstudy.compiler.graph import read_graph
+
+    bundle = load_bundle(folder)
+    for stage in bundle.stages:
+        try:
+            read_graph(stage.tflite)
+        except InputError as error:
+            raise InputError(f"{folder / stage.name}.tflite: {error}") from error
+    return bundle

@@ -6,6 +6,7 @@ from datetime import datetime
 from soundstudy.errors import InputError
 
 _UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_YEARS = range(1000, 9000)  # clear of the calendar's ends, whatever is added
 
 
 def seconds(option: str, text: str) -> float:
@@ -21,6 +22,9 @@ def clock_time(text: str | None) -> datetime | None:
     if text is None:
         return None
     try:
-        return datetime.now().astimezone() if text == "now" else datetime.fromisoformat(text)
+        start = datetime.now().astimezone() if text == "now" else datetime.fromisoformat(text)
     except ValueError as error:
         raise InputError(f"--start: '{text}' is not `now` or like 2026-05-01T08:00.") from error
+    if start.year not in _YEARS:
+        raise InputError(f"--start: the year must be from {_YEARS[0]} to {_YEARS[-1]}.")
+    return start

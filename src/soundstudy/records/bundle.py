@@ -120,6 +120,8 @@ def read_model_file(path: Path) -> bytes:
 
 def _load(folder: Path) -> Bundle:
     described = json.loads(read_model_file(folder / "bundle.json"))
+    if not isinstance(described, dict):
+        raise ValueError("bundle.json must hold an object")
     if described["format_version"] != FORMAT_VERSION:
         raise ValueError(
             f"it has format version {described['format_version']}, and this release reads "
