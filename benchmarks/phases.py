@@ -1,0 +1,27 @@
+"""Runs a study's own jobs stage by stage, so that each stage can be timed."""
+
+import time
+from contextlib import closing
+
+from soundstudy.engine.devices import reach
+from soundstudy.engine.jobs import still_to_run
+from soundstudy.engine.plan import targets_in_order
+from soundstudy.engine.preparation import load_inputs, plan_cells
+from soundstudy.engine.progress import Progress
+from soundstudy.engine.scheduler import Scheduler
+from soundstudy.engine.workers import WorkerPool
+from soundstudy.spec.study import Study
+
+
+def phase_seconds(study: Study) -> dict[str, float]:
+    quiet, seconds = Progress(quiet=True), {}
+    started = time.perf_counter()
+    with reach(study.platforms) as targets, closing(WorkerPool()) as pool:
+        cells = plan_cells(study, load_inputs(study, quiet), targets, remeasure=False)
+        jobs, scheduler = still_to_run(targets_in_order(cells)), Scheduler(pool, pool, quiet)
+        for stage in ("features", "train", "convert", "score"):
+            list(scheduler.run(still_to_run(job for job in jobs if job.stage == stage), tuple))
+            for failure in scheduler.failures.values():
+                raise failure
+            seconds[stage], started = time.perf_counter() - started, time.perf_counter()
+    return seconds
