@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from soundstudy.compiler.graph import read_graph
 from soundstudy.compiler.network import compile_network
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import UnsupportedError
 from tests.compiler.builder import NONE, RELU6, Builder
 from tests.compiler.random_graphs import STEPS, random_graph

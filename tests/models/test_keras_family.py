@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from soundstudy.compiler.graph import read_graph
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import StudyError
 from soundstudy.models.family import PRECISIONS, Examples, TrainingData
 from tests.models.sounds import SHORT, accuracy, ignore, model, training_data, unseen_scores

@@ -4,7 +4,6 @@ import re
 from os import PathLike
 from pathlib import Path
 
-from soundstudy.errors import InputError
 from soundstudy.locations import expanded
 from soundstudy.records.bundle import Bundle, load_bundle
 
@@ -24,12 +23,9 @@ def find_bundle(run_or_bundle: str | PathLike[str]) -> tuple[Bundle, str] | None
 
 def _checked_bundle(folder: Path) -> Bundle:
     """A folder that users copy about may hold a model that was cut short."""
-    from soundstudy.compiler.graph import read_graph
+    from soundstudy.compiler.reader import read_graph_file
 
     bundle = load_bundle(folder)
     for stage in bundle.stages:
-        try:
-            read_graph(stage.tflite)
-        except InputError as error:
-            raise InputError(f"{folder / stage.name}.tflite: {error}") from error
+        read_graph_file(folder / f"{stage.name}.tflite")
     return bundle

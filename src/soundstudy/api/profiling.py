@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soundstudy.api.bundles import find_bundle
-from soundstudy.compiler.graph import read_graph
+from soundstudy.compiler.reader import read_graph_file
 from soundstudy.errors import InputError
 from soundstudy.platforms.mcu.profile import profile_bundle, profile_graph
 from soundstudy.platforms.mcu.settings import CortexM4Platform
 from soundstudy.platforms.profile import Profile, profile_untimed_graph, profile_with_runner
-from soundstudy.records.bundle import Bundle, read_model_file
+from soundstudy.records.bundle import Bundle
 from soundstudy.spec.catalogue import Catalogue
 from soundstudy.spec.platform import PlatformSettings
 
@@ -24,11 +24,8 @@ def is_model_file(model: str) -> bool:
 
 def profile_file(path: Path, platform: PlatformSettings, inputs: Path | None) -> Profile:
     """`inputs` is an .npy file of tensors, whose outputs are computed on the chip."""
-    tflite = read_model_file(path)
-    try:
-        source = read_graph(tflite).inputs[0]
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+    tflite, graph = read_graph_file(path)
+    source = graph.inputs[0]
     if not isinstance(platform, CortexM4Platform):
         return profile_untimed_graph(tflite, platform)
     tensors = _read_tensors(inputs, source.shape, source.dtype) if inputs else None

@@ -4,12 +4,13 @@ A few hundred recordings show a network little of what a teacher listens for. Th
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-Signal = NDArray[np.float32]
+Signal = NDArray[Any]  # of float32
 
 _WAVE_POINTS = 2048
 _MOST_HARMONICS = 200

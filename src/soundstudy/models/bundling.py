@@ -14,7 +14,7 @@ def make_bundle(
     class_names: Sequence[str],
     notes: tuple[str, ...] = (),
 ) -> Bundle:
-    from soundstudy.compiler.graph import read_graph
+    from soundstudy.compiler.reader import read_graph
 
     graphs = [read_graph(stage.tflite) for stage in stages]
     return Bundle(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from soundstudy.agent.interpreter import StageInterpreter
-from soundstudy.compiler.graph import read_graph
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import InputError
 from soundstudy.models.constants import ConstantsEditor
 

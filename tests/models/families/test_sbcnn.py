@@ -1,6 +1,6 @@
 import pytest
 
-from soundstudy.compiler.graph import read_graph
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import InputError
 from tests.models.sounds import model
 

@@ -3,7 +3,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from soundstudy.agent.interpreter import StageInterpreter
-from soundstudy.compiler.graph import read_graph
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import InputError
 from soundstudy.models.backbone import Backbone
 from soundstudy.models.networks.backend import tf

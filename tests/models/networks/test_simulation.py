@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from soundstudy.agent.interpreter import StageInterpreter
-from soundstudy.compiler.graph import read_graph
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import UnsupportedError
 from soundstudy.models.constants import ConstantsEditor
 from soundstudy.models.family import Examples

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from soundstudy.compiler.graph import Graph, Operator, Tensor, read_graph
+from soundstudy.compiler.graph import Graph, Operator, Tensor
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import UnsupportedError
 from soundstudy.platforms.linux.edgetpu_check import first_obstacle
 from soundstudy.spec.catalogue import Catalogue

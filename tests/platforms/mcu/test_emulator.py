@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from soundstudy.compiler.graph import read_graph
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import StudyError, UnsupportedError
 from soundstudy.platforms.mcu.profile import profile_bundle, profile_graph
 from soundstudy.platforms.mcu.program import graph_program

@@ -123,13 +123,9 @@ class UserTflite(Family):
         return make_bundle(self, self.precisions()[0], stages, class_names, (_NOTE,))
 
     def _graph(self) -> "Graph":
-        from soundstudy.compiler.graph import read_graph
+        from soundstudy.compiler.reader import read_graph_file
 
-        content = read_model_file(self.path)
-        try:
-            return read_graph(content)
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from error
+        return read_graph_file(self.path)[1]
 
     def _check_gives_probabilities(self, tflite: bytes) -> None:
         from soundstudy.agent.interpreter import StageInterpreter

@@ -9,7 +9,7 @@ layers = keras.layers
 _LEVEL_GAIN = 0.1
 
 
-class Stem(layers.Conv2D):  # type: ignore[misc, name-defined]
+class Stem(layers.Conv2D):  # type: ignore[name-defined]
     """A patch's level varies ten times more than its shape, and would drown it in training.
 
     The converter folds this into a plain kernel.

@@ -7,7 +7,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from soundstudy.compiler.graph import Operator, Tensor, read_graph
+from soundstudy.compiler.graph import Operator, Tensor
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import UnsupportedError
 from soundstudy.models.constants import ConstantsEditor
 from soundstudy.models.networks.backend import tf

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from soundstudy.compiler.graph import WEIGHTED, Graph, Operator, Tensor, read_graph
+from soundstudy.compiler.graph import WEIGHTED, Graph, Operator, Tensor
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import InputError, UnsupportedError
 from soundstudy.records.bundle import Bundle, Stage
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from soundstudy.compiler.graph import read_graph
+from soundstudy.compiler.reader import read_graph
 from soundstudy.platforms.mcu.emulator import Emulator
 from soundstudy.platforms.mcu.firmware import Firmware
 from soundstudy.platforms.mcu.mailbox import Target

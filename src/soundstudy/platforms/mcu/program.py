@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from soundstudy.agent.decisions import QUIET, SILENCE_DBFS, UNKNOWN
 from soundstudy.agent.frontend import FULL_SCALE
 from soundstudy.compiler.frontend import FrontendCode, compile_frontend
-from soundstudy.compiler.graph import Graph, read_graph
+from soundstudy.compiler.graph import Graph
 from soundstudy.compiler.network import NetworkCode, compile_network
+from soundstudy.compiler.reader import read_graph
 from soundstudy.compiler.templates import render
 from soundstudy.errors import UnsupportedError
 from soundstudy.platforms.mcu.settings import CortexM4Platform

@@ -3,9 +3,9 @@ import contextlib
 import numpy as np
 import pytest
 
-from soundstudy.compiler import graph
-from soundstudy.compiler.graph import read_graph
+from soundstudy.compiler import reader
 from soundstudy.compiler.network import compile_network
+from soundstudy.compiler.reader import read_graph
 from soundstudy.errors import InputError, UnsupportedError
 from tests.compiler.builder import Builder
 from tests.compiler.random_graphs import STEPS
@@ -60,7 +60,7 @@ def test_weights_that_do_not_fill_their_shape_are_named_by_tensor():
 
 @pytest.mark.parametrize("limit", ["MAX_MODEL_BYTES", "MAX_TENSORS", "MAX_OPERATORS"])
 def test_a_model_beyond_a_limit_is_refused(limit, monkeypatch):
-    monkeypatch.setattr(graph, limit, 2)
+    monkeypatch.setattr(reader, limit, 2)
     b, output = small_model()
     with pytest.raises(InputError, match=r"the limit is 2\b"):
         read_graph(b.finish(output))
