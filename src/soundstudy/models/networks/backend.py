@@ -1,11 +1,15 @@
 """TensorFlow and Keras, imported without their start-up noise."""
 
 import os
+import platform
 
 from soundstudy.agent.interpreter import without_runtime_log
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["KERAS_BACKEND"] = "tensorflow"
+if platform.machine() == "x86_64":
+    # TensorFlow leaves it off on AVX2 processors, where it trains up to three times as fast.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 # The first messages come before the log level is read.
 with without_runtime_log():
