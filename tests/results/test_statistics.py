@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -5,7 +6,9 @@ import pytest
 
 from soundstudy.records.measurement import Scoring
 from soundstudy.results.comparison import compare
+from soundstudy.results.predictions import predict
 from soundstudy.results.rows import make_row
+from soundstudy.results.statistics import resample
 from tests.results.outcomes import WINDOWS, manifest, outcome
 
 
@@ -31,6 +34,18 @@ def test_the_interval_is_the_binomial_one_of_recordings_however_many_clips(tmp_p
     assert row["accuracy"] == pytest.approx(0.8)
     assert row["accuracy_ci_low"] == pytest.approx(0.8 - reach, abs=0.005)
     assert row["accuracy_ci_high"] == pytest.approx(0.8 + reach, abs=0.005)
+
+
+def test_resampling_takes_less_than_a_kilobyte_for_each_recording(tmp_path):
+    folds = predict(outcome(tmp_path, data=manifest(sources=1000, takes=1)))
+    tracemalloc.start()
+    try:
+        drawn = resample(folds)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(drawn["accuracy"]) == 2000
+    assert peak_bytes < 3000 * 1000
 
 
 def test_pairing_tells_apart_rows_whose_own_intervals_overlap(tmp_path):

@@ -1,17 +1,18 @@
 """The bootstrap over source recordings. Clips of one recording are not independent evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from soundstudy.records.manifest import Clip
-from soundstudy.results.metrics import Floats, count_pairs
+from soundstudy.results.metrics import Counts, Floats, count_pairs
 from soundstudy.results.predictions import Predictions
 from soundstudy.results.scores import class_f1, defined_mean, share
 
 RESAMPLES = 2000
 INTERVAL_QUANTILES = (0.025, 0.975)
+_DRAWS_AT_ONCE = 50
 
 
 def resample(folds: Sequence[Predictions]) -> dict[str, list[float]]:
@@ -22,29 +23,17 @@ def resample(folds: Sequence[Predictions]) -> dict[str, list[float]]:
     """
     sources = sorted({source_of(clip) for fold in folds for clip in fold.clips})
     position = {source: index for index, source in enumerate(sources)}
-    times_drawn = _draw(len(sources))
-    accuracies, f1_macros = [], []
-    for fold in folds:
-        present, source_of_clip = np.unique(
-            [position[source_of(clip)] for clip in fold.clips], return_inverse=True
-        )
-        weights = times_drawn[:, present].astype(np.float32)
-        shape = (len(present), len(fold.class_names))
-        hit = fold.labels == fold.answers
-        hits, labelled, answered = (
-            (weights @ counts.astype(np.float32)).astype(np.float64)
-            for counts in (
-                count_pairs(source_of_clip[hit], fold.labels[hit], shape),
-                count_pairs(source_of_clip, fold.labels, shape),
-                count_pairs(source_of_clip, fold.answers, shape),
-            )
-        )
-        accuracies.append(share(hits.sum(1), labelled.sum(1)))
-        f1_macros.append(defined_mean(class_f1(hits, labelled, answered)))
-    return {
-        "accuracy": defined_mean(np.array(accuracies), 0).round(6).tolist(),
-        "f1_macro": defined_mean(np.array(f1_macros), 0).round(6).tolist(),
-    }
+    tallies = [_tally_by_source(fold, position) for fold in folds]
+    found: dict[str, list[float]] = {"accuracy": [], "f1_macro": []}
+    for times_drawn in _draws(len(sources)):
+        accuracies, f1_macros = [], []
+        for present, tally in tallies:
+            hits, labelled, answered = (times_drawn[:, present] @ tally).astype(np.float64)
+            accuracies.append(share(hits.sum(1), labelled.sum(1)))
+            f1_macros.append(defined_mean(class_f1(hits, labelled, answered)))
+        found["accuracy"] += defined_mean(np.array(accuracies), 0).round(6).tolist()
+        found["f1_macro"] += defined_mean(np.array(f1_macros), 0).round(6).tolist()
+    return found
 
 
 def interval(resamples: Floats | Sequence[float]) -> Floats:
@@ -56,11 +45,29 @@ def source_of(clip: Clip) -> str:
     return clip.source or clip.name
 
 
-def _draw(source_count: int) -> NDArray[np.uint8]:
+def _tally_by_source(
+    fold: Predictions, position: dict[str, int]
+) -> tuple[Counts, NDArray[np.float32]]:
+    """The fold's sources, and their hits, labels and answers as (3, sources, classes)."""
+    present, source_of_clip = np.unique(
+        [position[source_of(clip)] for clip in fold.clips], return_inverse=True
+    )
+    shape, hit = (len(present), len(fold.class_names)), fold.labels == fold.answers
+    tally = [
+        count_pairs(source_of_clip[hit], fold.labels[hit], shape),
+        count_pairs(source_of_clip, fold.labels, shape),
+        count_pairs(source_of_clip, fold.answers, shape),
+    ]
+    return present, np.array(tally, np.float32)
+
+
+def _draws(source_count: int) -> Iterator[NDArray[np.float32]]:
+    """How often each source is drawn, a few draws at a time: all would take 8 kB a source."""
     # RandomState's stream is frozen, so rows made under different NumPy versions stay paired.
     random = np.random.RandomState(0)
-    times_drawn = np.empty((RESAMPLES, source_count), np.uint8)
-    for draw in times_drawn:
-        drawn = random.randint(source_count, size=source_count, dtype=np.int64)
-        draw[:] = np.bincount(drawn, minlength=source_count)
-    return times_drawn
+    for _ in range(RESAMPLES // _DRAWS_AT_ONCE):
+        times_drawn = np.empty((_DRAWS_AT_ONCE, source_count), np.float32)
+        for draw in times_drawn:
+            drawn = random.randint(source_count, size=source_count, dtype=np.int64)
+            draw[:] = np.bincount(drawn, minlength=source_count)
+        yield times_drawn
