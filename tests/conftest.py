@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 from pathlib import Path
 
@@ -21,6 +22,8 @@ def pytest_configure():
         if os.environ.get(variable):
             os.environ[variable] = str(Path(os.environ[variable]).resolve())
     os.environ.pop("MLFLOW_TRACKING_URI", None)
+    # A test run in the background ignores Ctrl-C, and would pass that on to what it starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
