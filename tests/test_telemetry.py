@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from soundstudy.platforms.linux.export import agent_archive, export_tflite
+from soundstudy.platforms.linux.export import export_tflite
+from soundstudy.platforms.linux.shipping import agent_archive
 from soundstudy.records.bundle import Stage
 from tests.agent import tiny
 

@@ -35,6 +35,15 @@ def test_the_exported_folder_is_a_bundle(tmp_path):
     assert load_bundle(tmp_path).digest == BUNDLE.digest
 
 
+def test_each_source_file_says_its_licence_and_the_weights_carry_their_credits(tmp_path):
+    export_tflite(replace(BUNDLE, credits=("Sounds by the tests, CC0",)), tmp_path)
+    for path in (*tmp_path.rglob("*.py"), tmp_path / "requirements.txt", tmp_path / "README.md"):
+        assert "SPDX-License-Identifier: Apache-2.0" in path.read_text("utf-8").splitlines()[0]
+    assert "Apache License" in (tmp_path / "LICENSES/Apache-2.0.txt").read_text("utf-8")
+    credits = (tmp_path / "LICENSES/LicenseRef-model-weights.txt").read_text("utf-8")
+    assert "Sounds by the tests, CC0" in credits
+
+
 def test_the_script_answers_as_the_study_does_on_python_3_9(classify, tmp_path):
     sound = np.random.default_rng(0).uniform(-0.5, 0.5, (3 * 44_100, 2))
     sound[:22_050] = 0

@@ -1,67 +1,37 @@
-"""The parts of soundstudy that go to a Linux device: the agent, and an exported classifier."""
+"""The `tflite` export: a bundle, with a script that runs it on a Linux machine."""
 
-import io
-import sysconfig
-import zipfile
-from functools import cache
-from importlib.util import find_spec
+from importlib.metadata import version
 from pathlib import Path
 
-import soundstudy
+from soundstudy.platforms.linux.shipping import sources
+from soundstudy.platforms.mcu.export_notices import CODE_LICENCE, with_notices
 from soundstudy.records.bundle import Bundle
 
 _LIBRARY = (
     "__init__.py",
     "errors.py",
     "records/*.py",
+    "inference/*.py",
     *(f"audio/{name}.py" for name in ("__init__", "containers", "decode", "ffmpeg", "mono")),
-    "inference/*.py",
 )
-_ACCOMPANYING = ("README.md", "classify.py", "install.py", "requirements.txt")
-_PACKAGE = Path(soundstudy.__file__).parent
-AGENT_FILES = (
-    "__init__.py",
-    "errors.py",
-    "processes.py",
-    "records/*.py",
-    "inference/*.py",
-    "agent/*.py",
-)
+_EXPORTED = Path(__file__).with_name("exported")
 
 
 def export_tflite(bundle: Bundle, folder: Path) -> None:
     bundle.save(folder)
-    for name in _ACCOMPANYING:
-        (folder / name).write_bytes((Path(__file__).with_name("exported") / name).read_bytes())
+    code = sources(*_LIBRARY)
+    for name in ("classify.py", "install.py", "requirements.txt"):
+        code[name] = (_EXPORTED / name).read_bytes()
     if any(stage.format == "onnx" for stage in bundle.stages):
-        with (folder / "requirements.txt").open("ab") as requirements:
-            requirements.write(b"onnxruntime\n")
-    for name, source in sources(*_LIBRARY).items():
+        code["requirements.txt"] += b"onnxruntime\n"
+    # The code is the same for every model, so only the README names this one.
+    header = (
+        f"# SPDX-License-Identifier: {CODE_LICENCE}\n"
+        f"# Part of soundstudy {version('soundstudy')}.\n"
+    )
+    files = {name: header.encode() + source for name, source in code.items()}
+    readme = {"README.md": (_EXPORTED / "README.md").read_text("utf-8")}
+    files |= {name: text.encode() for name, text in with_notices(readme, bundle).items()}
+    for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(source)
-
-
-def sources(*patterns: str) -> dict[str, bytes]:
-    """Returns the matching files by their paths from the folder that holds the package."""
-    paths = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
-    return {path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
-
-
-@cache
-def agent_archive() -> bytes:
-    """Returns a zip file that Python can import from. Equal sources give equal bytes."""
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, source in sources(*AGENT_FILES).items():
-            archive.writestr(zipfile.ZipInfo(name), source, zipfile.ZIP_DEFLATED)
-    return stream.getvalue()
-
-
-def pip_wheel() -> bytes:
-    """Returns the pip that this Python would put in a new environment, if it has one."""
-    ensurepip = find_spec("ensurepip")
-    folders = [sysconfig.get_config_var("WHEEL_PKG_DIR")]
-    if ensurepip and ensurepip.origin:
-        folders.append(Path(ensurepip.origin).with_name("_bundled"))
-    wheels = [wheel for folder in folders if folder for wheel in Path(folder).glob("pip-*.whl")]
-    return wheels[0].read_bytes() if wheels else b""
+        (folder / name).write_bytes(content)

@@ -14,7 +14,6 @@ from soundstudy.agent.device import Hardware, describe_hardware
 from soundstudy.agent.protocol import Message
 from soundstudy.errors import Cause, StudyError, UnavailableError, UnsupportedError
 from soundstudy.hashing import code_digest
-from soundstudy.platforms.linux.export import pip_wheel
 from soundstudy.platforms.linux.session import (
     Facts,
     Link,
@@ -27,6 +26,7 @@ from soundstudy.platforms.linux.session import (
     runtime_step,
     start_runtime,
 )
+from soundstudy.platforms.linux.shipping import pip_wheel
 from soundstudy.records.bundle import Bundle
 from soundstudy.records.measurement import Device, Scoring, Timing, now
 from soundstudy.spec.platform import CheckStep

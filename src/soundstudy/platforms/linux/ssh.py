@@ -14,7 +14,6 @@ from functools import cache
 from soundstudy.agent.device import Hardware
 from soundstudy.agent.protocol import Message
 from soundstudy.errors import StudyError
-from soundstudy.platforms.linux.export import agent_archive, pip_wheel, sources
 from soundstudy.platforms.linux.session import (
     Facts,
     HostPackages,
@@ -25,6 +24,7 @@ from soundstudy.platforms.linux.session import (
     runtime_step,
     start_runtime,
 )
+from soundstudy.platforms.linux.shipping import agent_archive, pip_wheel, sources
 from soundstudy.spec.platform import CheckStep
 
 # No shell's special characters: a user's ProxyCommand hands %h and %r to a shell.
