@@ -119,7 +119,8 @@ def test_what_does_not_apply_is_left_out(tmp_path):
 
 
 def test_the_method_is_one_paragraph_that_says_what_was_not_measured(tmp_path):
-    settings = {"method": "was taught by YAMNet", "monitoring": {"confidence": 0.7}}
+    monitoring = {"confidence": 0.7, "level_dbfs": -60.0, "wake_db": 6.0}
+    settings = {"method": "was taught by YAMNet", "monitoring": monitoring}
     facts = {"street": 1, "settings": settings, "supply": supply(10)}
     times = {"chip": timing(2, "emulated"), "pi": timing(2, "estimated")}
     rows = rows_of(outcome(tmp_path, platform=p, timing=t, **facts) for p, t in times.items())
@@ -128,6 +129,7 @@ def test_the_method_is_one_paragraph_that_says_what_was_not_measured(tmp_path):
         "120 test clips of 3 classes from 60 recordings, in 2 given folds",
         "The model small was taught by YAMNet. It heard windows of 64.0 ms at 8 kHz, every 32.0 ms",
         "was set to 0.7",
+        "quiet if it was below -60 dBFS, or less than 6 dB above the background",
         "In street (simulated), the test sound was heard with a simulated room",
         "emulated for chip, with no board; estimated for pi",
         "but for those of pi, which came from the host computer",

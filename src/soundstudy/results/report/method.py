@@ -39,7 +39,8 @@ def method(rows: list[Row]) -> dict[str, list[str]]:
 
 def _paragraph(rows: list[ScoredRow]) -> str:
     row = rows[0]
-    sentences = [_data(rows), *_models(rows), task_of(row).evaluation(row), *_other_sound(row)]
+    sentences = [_data(rows), *_models(rows), task_of(row).evaluation(row)]
+    sentences += [*_level_gate(row), *_other_sound(row)]
     if not row["leaking"]:
         sound = columns.sound_text(row["ranked_in"], scores_of(row))
         sentences.append(f"Models were ranked by {columns.title_of(row['ranked_by'])} {sound}.")
@@ -82,6 +83,20 @@ def _models(rows: list[ScoredRow]) -> Iterator[str]:
         window, hop = (columns.milliseconds(row[key]) for key in ("window_ms", "hop_ms"))
         precisions = listed(_distinct(each["precision"] for each in alike))
         yield f"{subject} heard windows of {window}{rate}, every {hop}, in {precisions}."
+
+
+def _level_gate(row: ScoredRow) -> Iterator[str]:
+    settings = row["monitoring"] or {}
+    level_dbfs = settings.get("level_dbfs", "none")
+    rules = []
+    if level_dbfs == "auto":
+        rules.append("below a level that was chosen without the test sound")
+    elif level_dbfs != "none":
+        rules.append(f"below {level_dbfs:g} dBFS")
+    if wake_db := settings.get("wake_db"):
+        rules.append(f"less than {wake_db:g} dB above the background")
+    if rules:
+        yield f"A window counted as quiet if it was {', or '.join(rules)}."
 
 
 def _other_sound(row: ScoredRow) -> Iterator[str]:
