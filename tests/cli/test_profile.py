@@ -1,11 +1,15 @@
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from soundstudy.cli.main import make_app
+from soundstudy.cli.profiles import print_platforms
 from soundstudy.errors import InputError
+from soundstudy.records.bundle import Thresholds
 from tests.platforms.mcu.parts import dense_graph, small_bundle
 
 KEYS = {"params", "macs", "model_cycles", "frontend_cycles", "ram_bytes", "flash_bytes", "layers"}
@@ -64,7 +68,7 @@ def test_an_export_or_a_bundles_description_names_the_bundle(folder):
 
 
 @pytest.mark.slow
-def test_all_means_every_device_and_goes_on_past_one_that_is_too_small(folder, closed_port):
+def test_all_means_every_device_and_goes_on_past_one_that_is_too_small(folder, closed_port, capsys):
     (folder / "platforms").mkdir()
     (folder / "platforms/speck.yaml").write_text(
         "use: stm32l476\nprobe: auto\nram: [{name: RAM, address: 0x20000000, size_bytes: 2048}]\n"
@@ -72,6 +76,11 @@ def test_all_means_every_device_and_goes_on_past_one_that_is_too_small(folder, c
     )
     (folder / "platforms/mine.yaml").write_text(f"use: rpi4\nhost: ssh://127.0.0.1:{closed_port}")
     found = json.loads(profile("bundle --platform all --json"))["platforms"]
+    print_platforms(found)
+    printed = capsys.readouterr().out
+    assert max(map(len, printed.splitlines())) <= 100
+    assert len(printed.split("\n\n")[0].splitlines()) == 2 + len(found)
+    assert "\nspeck: " in printed
     *powered, laptop, speck = found.values()
     assert list(found)[-2:] == ["laptop", "speck"] and len(powered) == 11
     assert speck["verdict"] == "unsupported" and "RAM" in speck["reason"]
@@ -84,16 +93,30 @@ def test_all_means_every_device_and_goes_on_past_one_that_is_too_small(folder, c
 @pytest.mark.slow
 def test_all_prints_a_line_for_each_device_that_times_a_bare_graph():
     table, notes = profile("dense.tflite --platform all").split("\n\n")
-    lines = {line.split()[0]: line for line in table.splitlines()[1:]}
+    lines = {line.split()[0]: line for line in table.splitlines()[2:]}
     assert len(lines) == 10 and "laptop" not in lines
     assert "estimated" in lines["ethos-u55"] and "emulated" in lines["rp2350"]
-    assert notes.startswith("[1] ")
+    assert "ethos-u55: " in notes
+
+
+def test_an_untrained_model_needs_the_memory_of_one_that_a_study_has_given_a_gate(monkeypatch):
+    untrained = replace(small_bundle(), thresholds=Thresholds())
+    monkeypatch.setattr(
+        "soundstudy.engine.planning.model_jobs.untrained_bundle", lambda *_: untrained
+    )
+    untrained.save(Path("ungated"))
+    replace(untrained, thresholds=Thresholds(0.5, level_dbfs=-62)).save(Path("trained"))
+    ungated, catalogued, trained = (
+        json.loads(profile(f"{model} --json"))["ram_bytes"]
+        for model in ("ungated", "compact-s", "trained")
+    )
+    assert ungated < catalogued == trained
 
 
 def test_a_profile_gives_the_source_of_each_current():
     printed = profile("bundle")
     assert "16.7 mA (10.5 to 20.4) at 3 V and 80 MHz: measured on an STM32L4R5" in printed
-    assert "days on 6 Wh" in printed and "microphone 1.5 mW" in printed
+    assert "days) on 6 Wh" in printed and "microphone 1.50 mW" in printed
 
 
 def test_another_platform_gives_its_runners_timing_and_no_cycles():

@@ -14,13 +14,17 @@ from soundstudy.api.model import find_bundle
 from soundstudy.errors import InputError, UnavailableError, UnsupportedError
 from soundstudy.platforms.abilities import RunsFirmware, TimesGraphs
 from soundstudy.platforms.profile import Profile, graph_layers, noise_windows
-from soundstudy.records.bundle import Bundle
+from soundstudy.records.bundle import Bundle, Thresholds
 from soundstudy.results.costs import Costs, cost_figures
 from soundstudy.spec.catalogue import Catalogue
 from soundstudy.spec.platform import PlatformSettings
+from soundstudy.tasks.held_out import AUDIBLE_DBFS
 from soundstudy.tflite.graph import read_graph, read_graph_file
 
 FORMAT_VERSION = 1
+_UNTRAINED_NOTE = (
+    "These are the costs of a classifier with a level gate. A detector needs a little more RAM."
+)
 _NEED_A_HOP = ("cpu_load", "cpu_load_low", "cpu_load_high", "keeps_up")
 
 
@@ -134,7 +138,12 @@ def _untrained(model: str, catalogue: Catalogue, classes: int, precision: str) -
     if precision not in family.precisions():
         choices = ", ".join(family.precisions())
         raise InputError(f"{model} has no precision '{precision}'. Choose from: {choices}.")
-    return untrained_bundle(family, classes, precision)
+    bundle = untrained_bundle(family, classes, precision)
+    if bundle.thresholds == Thresholds():
+        # A study gives each model a level gate, which on a chip keeps a window of sound in RAM.
+        gate = Thresholds(level_dbfs=AUDIBLE_DBFS)
+        bundle = replace(bundle, thresholds=gate, notes=(*bundle.notes, _UNTRAINED_NOTE))
+    return bundle
 
 
 def _read_tensors(path: Path, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:

@@ -11,7 +11,6 @@ import numpy as np
 import typer
 
 from soundstudy.cli.outputs import check_outputs, write_file
-from soundstudy.cli.profiles import print_platforms, print_profile
 from soundstudy.errors import InputError, UnsupportedError
 
 
@@ -36,6 +35,7 @@ def profile(
 ) -> None:
     """Show a model's cost on a platform, layer by layer, without training it."""
     from soundstudy.api import profiling
+    from soundstudy.cli.profiles import print_platforms, print_profile
     from soundstudy.spec.catalogue import Catalogue
 
     catalogue = Catalogue()

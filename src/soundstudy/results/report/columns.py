@@ -9,11 +9,12 @@ from typing import Any
 from soundstudy.records.outcome import CLEAN, TEST_ON
 from soundstudy.results.ranking import RANGES, ends_of
 from soundstudy.results.rows import MAY_KNOW_TEST_CLIPS, places
-from soundstudy.text import one_line
+from soundstudy.text import aligned, one_line
 
 # A line of a table: a row, perhaps with keys added, or one of its parts, such as a class.
 Line = Mapping[str, Any]
 
+TERMINAL_WIDTH = 100
 _SIGNS = {"emulated": "†", "estimated": "~"}
 _SIGNED = {
     "emulated": "Emulated, not timed on a board.",
@@ -65,42 +66,69 @@ def whole(count: float) -> str:
     return f"{count:,.0f}"
 
 
+def batteries_text(rows: Sequence[Line]) -> str:
+    """Returns the sizes of the rows' batteries, such as "6 Wh or 7.2 Wh"."""
+    sizes_mwh = {row["battery_mwh"] for row in rows if row.get("battery_mwh")}
+    return " or ".join(f"{size_mwh / 1000:g} Wh" for size_mwh in sorted(sizes_mwh))
+
+
 # The title of each figure, and how it is written.
 _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
-    **{key: (key, percent) for key in ("accuracy", "precision", "recall", "coverage")},
+    # Classification
+    "accuracy": ("accuracy", percent),
     "accuracy_std": ("std", lambda spread: f"{100 * spread:.1f}"),
-    **{f"accuracy_{side}": (side, percent) for side in ("foreground", "background")},
-    **{f"{of}_accuracy": (f"{of} accuracy", percent) for of in ("window", "validation")},
-    **{f"f1_{mean}": (f"{mean} F1", percent) for mean in ("micro", "macro", "weighted")},
+    "accuracy_foreground": ("foreground", percent),
+    "accuracy_background": ("background", percent),
+    "window_accuracy": ("window accuracy", percent),
+    "validation_accuracy": ("validation accuracy", percent),
+    "precision": ("precision", percent),
+    "recall": ("recall", percent),
     "f1": ("F1", percent),
+    "f1_micro": ("micro F1", percent),
+    "f1_macro": ("macro F1", percent),
+    "f1_weighted": ("weighted F1", percent),
     "majority_baseline": ("majority class", percent),
+    "coverage": ("coverage", percent),
     "covered_accuracy": ("accuracy when sure", percent),
     "named_rate": ("windows named", percent),
     "unknown_rate": ("unknown rate", percent),
+    "clips": ("clips", whole),
+    # Detection
+    "events": ("events", whole),
     "event_recall": ("event recall", percent),
     "recall_foreground": ("foreground", percent),
+    "false_alarms_per_hour": ("false alarms per hour", significant),
     "worst_false_alarms_per_hour": ("false alarms an hour", significant),
     "delay_s": ("delay", lambda seconds: f"{seconds:.1f} s"),
     "average_precision": ("average precision", percent),
     "psds": ("PSDS", lambda score: f"{score:.3f}"),
-    "false_alarms_per_hour": ("false alarms per hour", significant),
-    **{f"{of}_ms": (of, milliseconds) for of in ("latency", "backbone", "window", "hop")},
-    **{f"{of}_ms": (f"{of} only", milliseconds) for of in ("model", "head")},
-    "latency_p95_ms": ("p95", milliseconds),
-    "frontend_ms": ("front end", milliseconds),
-    "cpu_load": ("CPU load", load),
-    "ram_bytes": ("RAM", size),
-    "flash_bytes": ("flash", size),
-    **{key: (key.replace("_", " "), whole) for key in ("clips", "events", "model_cycles")},
-    "params": ("parameters", whole),
+    # Differences between rows
     "quantisation_change": ("against float32", points),
     "difference": ("against the pick", points),
-    "macs": ("MACs", whole),
-    "energy_mj": ("mJ per window (estimated)", significant),
-    "power_mw": ("power (estimated)", milliwatts),
-    "battery_days": ("battery life (estimated)", days),
+    # Time
+    "latency_ms": ("latency", milliseconds),
+    "latency_p95_ms": ("p95", milliseconds),
+    "frontend_ms": ("front end", milliseconds),
+    "model_ms": ("model only", milliseconds),
+    "backbone_ms": ("backbone", milliseconds),
+    "head_ms": ("head only", milliseconds),
+    "window_ms": ("window", milliseconds),
+    "hop_ms": ("hop", milliseconds),
     "estimated_ms": ("its estimate", milliseconds),
     "estimate_error": ("estimate's error", lambda error: f"{error:+.0%}"),
+    "cpu_load": ("CPU load", load),
+    "cycles": ("cycles", whole),
+    "model_cycles": ("model cycles", whole),
+    # Size
+    "bytes": ("bytes", whole),
+    "ram_bytes": ("RAM", size),
+    "flash_bytes": ("flash", size),
+    "params": ("parameters", whole),
+    "macs": ("MACs", whole),
+    # Power
+    "power_mw": ("power (estimated)", milliwatts),
+    "energy_mj": ("mJ per window (estimated)", significant),
+    "battery_days": ("battery life (estimated)", days),
     "quiet_share": ("time at rest", percent),
     "lowest_clock_hz": ("lowest clock", lambda clock_hz: f"{clock_hz / 1e6:g} MHz"),
     "lowest_clock_power_mw": ("power at that clock", milliwatts),
@@ -132,6 +160,12 @@ class Table:
 
     def lines(self) -> list[list[str]]:
         return [[one_line(column.text(row)) for column in self.columns] for row in self.rows]
+
+    def as_text(self, width: int | None = None) -> str:
+        """Aligns the table for a terminal. To keep to a width, it folds the columns of words."""
+        titles = [column.title for column in self.columns]
+        numeric = [bool(column.key) for column in self.columns]
+        return aligned(titles, self.lines(), numeric, width, rule=True)
 
 
 def make_table(

@@ -63,10 +63,9 @@ def _power(rows: list[ScoredRow]) -> Table:
     wanted += [figure(f"{name}_mw", name, "power_mw") for name in _POWER_PARTS]
     wanted += [figure("quiet_share"), columns.ranged("battery_days", "battery life")]
     wanted += figures("lowest_clock_hz lowest_clock_power_mw")
-    batteries = {f"{row['battery_mwh'] / 1000:g} Wh": None for row in rows if row["battery_mwh"]}
     notes = [_POWER_NOTE]
-    if batteries:
-        notes.append(f"The battery holds {' or '.join(batteries)}.")
+    if batteries := columns.batteries_text(rows):
+        notes.append(f"The battery holds {batteries}.")
     unknown = {
         r["platform"]: None for r in rows if not (r["energy_source"] or r["on_this_computer"])
     }

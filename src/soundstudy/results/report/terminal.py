@@ -11,14 +11,20 @@ from soundstudy.records.outcome import CLEAN
 from soundstudy.results.ranking import is_entrant, scores_of
 from soundstudy.results.report import causes, columns, prose
 from soundstudy.results.report.answers import answers, facts
-from soundstudy.results.report.columns import Column, Line, Table, figure, make_table
+from soundstudy.results.report.columns import (
+    TERMINAL_WIDTH,
+    Column,
+    Line,
+    Table,
+    figure,
+    make_table,
+)
 from soundstudy.results.report.selection import Report
 from soundstudy.results.report.tables import PUBLISHED, main_table, published_tables, summary_tables
 from soundstudy.results.report.tasks import task_of
 from soundstudy.results.rows import MAY_KNOW_TEST_CLIPS, Row, grouped, places, row_name, scored
-from soundstudy.text import aligned, counted, one_line, wrapped
+from soundstudy.text import counted, one_line, wrapped
 
-MOST_COLUMNS = 100
 MOST_LINES = 30
 _SECTION = ("dataset", "protocol", "platform")
 _IN_HEADINGS = (columns.DATASET, columns.PLATFORM, columns.SOURCE)
@@ -47,19 +53,19 @@ def finished_line(row: Row) -> str:
 
 def brief_text(rows: list[Row], width: int | None) -> str:
     """Returns the answers, a short table for each dataset, and what the tables leave out."""
-    width = width and min(width, MOST_COLUMNS)
+    width = width and min(width, TERMINAL_WIDTH)
     report = Report(rows)
     listed = [row for row in report.ranked_lines if prose.has_figures(row)]
     blocks = _answers(report, width, with_findings=False)
     for same in grouped(listed, "dataset", "protocol"):
-        table = _short_table(same[:MOST_LINES], report.compares_devices, width or MOST_COLUMNS)
+        table = _short_table(same[:MOST_LINES], report.compares_devices, width or TERMINAL_WIDTH)
         if len(same) > MOST_LINES:
             table = replace(
                 table, title=f"{table.title}: the top {MOST_LINES} of {len(same):,} rows"
             )
-        lines = [wrapped([table.title], width), _aligned(table, width or MOST_COLUMNS)]
+        lines = [wrapped([table.title], width), table.as_text(width or TERMINAL_WIDTH)]
         blocks.append("\n".join([*lines, wrapped(table.notes, width)]).rstrip())
-    blocks += [_titled(table, width or MOST_COLUMNS) for table in published_tables(report.lines)]
+    blocks += [_titled(table, width or TERMINAL_WIDTH) for table in published_tables(report.lines)]
     blocks.append(_causes(report, width))
     notes = counted(len({note for row in rows for note in prose.row_notes(row)}), "note")
     more = f"--details adds the other figures and {notes}. `study report -o FILE.html` plots them."
@@ -175,7 +181,7 @@ def _caveats(table: Table) -> Iterator[str]:
 
 
 def _width(table: Table) -> int:
-    return max(map(cell_len, _aligned(table).splitlines()))
+    return max(map(cell_len, table.as_text().splitlines()))
 
 
 def _indented(paragraphs: Sequence[str], width: int | None) -> str:
@@ -191,7 +197,7 @@ def _titled(table: Table, width: int | None) -> str:
 
 def _fitted(table: Table, width: int | None) -> str:
     if width is None or _width(table) <= width:
-        return _aligned(table)
+        return table.as_text()
     sections = grouped(table.rows, *_SECTION)
     return "\n".join(line for rows in sections for line in _narrow(table, rows, width))
 
@@ -216,7 +222,7 @@ def _narrow(table: Table, rows: Sequence[Line], width: int) -> Iterator[str]:
             n for n in range(len(waiting), 1, -1) if _fits(waiting[:n], waiting[n:], rows, room)
         )
         count = next(fitting, 1)
-        yield _aligned(replace(table, columns=[name, *waiting[:count]], rows=rows), width) + "\n"
+        yield replace(table, columns=[name, *waiting[:count]], rows=rows).as_text(width) + "\n"
         del waiting[:count]
 
 
@@ -225,9 +231,3 @@ def _fits(taken: list[Column], left: list[Column], rows: Sequence[Line], room: i
     cells = ([column.title, *map(column.text, rows)] for column in taken)
     needed = sum(2 + max(map(cell_len, texts)) for texts in cells)
     return needed <= room and not (left and left[0].title.startswith(PUBLISHED))
-
-
-def _aligned(table: Table, width: int | None = None) -> str:
-    titles = [column.title for column in table.columns]
-    numeric = [bool(column.key) for column in table.columns]
-    return aligned(titles, table.lines(), numeric, width, rule=True)

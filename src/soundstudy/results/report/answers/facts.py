@@ -73,7 +73,7 @@ def power(row: ScoredRow) -> str:
         return "" if row["on_this_computer"] else "It is not known for this device."
     text = f"It draws {range_text(row, 'power_mw')} while it listens"
     if row["battery_mwh"]:
-        text += f", and lasts {range_text(row, 'battery_days')} on {row['battery_mwh'] / 1000:g} Wh"
+        text += f", and lasts {range_text(row, 'battery_days')} on {columns.batteries_text([row])}"
     shares = [
         f"{_PARTS.get(name, 'the rest')} {part['mw'] / row['power_mw']:.0%}"
         for name, part in (row["power_parts"] or {}).items()
