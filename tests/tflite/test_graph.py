@@ -2,10 +2,14 @@ import contextlib
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from soundstudy.compiler.network import compile_network
 from soundstudy.errors import InputError, UnsupportedError
-from soundstudy.tflite.graph import read_graph
+from soundstudy.inference.interpreter import StageInterpreter
+from soundstudy.tflite.cutting import cut
+from soundstudy.tflite.graph import read_graph, reordered
+from soundstudy.tflite.picking import with_outputs
 from tests.compiler.random_graphs import STEPS
 from tests.compiler.targets import processor_of
 from tests.tflite.builder import Builder
@@ -64,6 +68,27 @@ def test_a_model_beyond_a_limit_is_refused(limit, monkeypatch):
     b, output = small_model()
     with pytest.raises(InputError, match=r"the limit is 2\b"):
         read_graph(b.finish(output))
+
+
+@pytest.mark.parametrize(
+    ("edit", "order"),
+    [
+        (lambda content: reordered(content, [2, 0, 1]), [2, 0, 1]),
+        (lambda content: with_outputs(content, [2, 0]), [2, 0]),
+        (lambda content: cut(content, 0, 3), [0, 1, 2]),
+    ],
+    ids=["reordered", "picked", "cut"],
+)
+def test_a_file_with_its_weights_after_its_tables_can_be_edited(edit, order):
+    b = Builder((1, 4), "float32")
+    output = b.dense(b.input, 3)
+    weights, bias = (buffer.data.view("<f4") for buffer in b.model.buffers[1:])
+    b.model.buffers[1] = schema.BufferT(offset=4096, size=weights.nbytes)
+    content = b.finish(output).ljust(4096, b"\0") + weights.tobytes()
+    inputs = np.eye(4, dtype=np.float32)
+    expected = weights.reshape(3, 4).T + bias
+    scores = StageInterpreter(edit(content))(inputs)
+    np.testing.assert_allclose(scores, expected[:, order], atol=1e-6)
 
 
 def damaged_copies(step, count, seed=0):

@@ -1,11 +1,10 @@
-"""Cuts a part out of a .tflite graph, and refuses a file that could reach beyond itself."""
+"""Cuts a part out of a .tflite graph, and refuses a graph that could read other files."""
 
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
@@ -13,11 +12,12 @@ from soundstudy.errors import InputError
 from soundstudy.inference.interpreter import runtime, without_runtime_log
 from soundstudy.text import escaped
 from soundstudy.tflite.graph import read_graph
+from soundstudy.tflite.packing import packed, unpacked
 
 
 @contextmanager
 def _undamaged() -> Iterator[None]:
-    """The generated accessors follow offsets without checking them."""
+    """Reports a damaged file, since the schema's accessors follow offsets without checking them."""
     try:
         yield
     except (struct.error, ValueError, TypeError, IndexError, KeyError, OverflowError) as error:
@@ -31,8 +31,8 @@ def check_self_contained(content: bytes) -> None:
     with _undamaged():
         codes = map(model.OperatorCodes, range(model.OperatorCodesLength()))
         names = [code.CustomCode() or b"" for code in codes]
-        # Older schemas, and so older runtimes, know nothing of these.
-        has_other_files = getattr(model, "ExternalBuffersLength", int)()
+        # The schema of an older LiteRT has no external buffers.
+        has_other_files = hasattr(model, "ExternalBuffersLength") and model.ExternalBuffersLength()
     for name in names:
         if name.startswith(b"Flex"):
             raise InputError(
@@ -86,12 +86,12 @@ def _indices(listed: Sequence[int] | None) -> list[int]:
 
 @_undamaged()
 def cut(content: bytes, first: int, last: int, shape: Sequence[int] | None = None) -> bytes:
-    """Returns the graph from one tensor to another, without all that is then unused.
+    """Returns the part of the graph from the tensor `first` to the tensor `last`.
 
-    What is left unused would still be counted, stored and shown to the Edge TPU compiler. With
-    `shape`, the input's open axes are fixed.
+    Unused tensors and operators are dropped, or they would still be counted, stored and shown to
+    the Edge TPU compiler. With `shape`, the input's open axes are fixed.
     """
-    model = schema.ModelT.InitFromPackedBuf(content)
+    model = unpacked(content)
     graph = model.subgraphs[0]
     shapes = _shapes_for(content, first, shape) if shape else {}
     for index, tensor in enumerate(graph.tensors):
@@ -100,11 +100,9 @@ def cut(content: bytes, first: int, last: int, shape: Sequence[int] | None = Non
     graph.inputs, graph.outputs = [first], [last]
     _drop_unused_tensors(graph)
     _drop_unused_codes(model)
-    _drop_unused_buffers(model, content)
+    _drop_unused_buffers(model)
     model.metadata = model.metadataBuffer = model.signatureDefs = None
-    builder = flatbuffers.Builder(len(content))
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
+    return packed(model)
 
 
 def _operators_between(graph: schema.SubGraphT, first: int, last: int) -> list[schema.OperatorT]:
@@ -141,12 +139,11 @@ def _drop_unused_codes(model: schema.ModelT) -> None:
     model.operatorCodes = [model.operatorCodes[index] for index in used]
 
 
-def _drop_unused_buffers(model: schema.ModelT, content: bytes) -> None:
+def _drop_unused_buffers(model: schema.ModelT) -> None:
     buffers = [schema.BufferT()]
-    for tensor in (tensor for graph in model.subgraphs for tensor in graph.tensors):
-        old = model.buffers[tensor.buffer]
-        # Large models keep their weights after the tables, where packing would not find them.
-        data = content[old.offset : old.offset + old.size] if old.offset > 1 else old.data
-        tensor.buffer, tensor.shapeSignature = len(buffers), None
-        buffers.append(schema.BufferT(data=data))
+    for graph in model.subgraphs:
+        for tensor in graph.tensors:
+            buffers.append(model.buffers[tensor.buffer])
+            tensor.buffer = len(buffers) - 1
+            tensor.shapeSignature = None
     model.buffers = buffers

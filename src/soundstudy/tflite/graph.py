@@ -205,7 +205,10 @@ def with_signed_ends(graph: Graph) -> Graph:
 
 
 def _with_unlisted_batches(operators: list[Operator]) -> tuple[Operator, ...]:
-    """A file with an open batch size lists it as 1 even inside a dilated convolution."""
+    """Sets each operator's `unlisted_batch`.
+
+    A file with an open batch size lists it as 1 even inside a dilated convolution.
+    """
     batches: dict[Tensor | None, int] = {}
     counted = []
     for operator in operators:
@@ -230,7 +233,9 @@ def _require(condition: object, cause: str) -> None:
 
 
 class _Reader:
-    def __init__(self, content: bytes) -> None:
+    """Checks each table as it reads it. `place` names the table at hand, for error messages."""
+
+    def __init__(self, content: bytes | bytearray) -> None:
         self.content = content
         self.place = "its header"
         # Tables may share one long vector, which would make reading a small file quadratic.
@@ -254,6 +259,7 @@ class _Reader:
         return Graph(self.tensors, _with_unlisted_batches(operators), inputs, outputs)
 
     def spend(self, count: int) -> None:
+        """Counts what is read against a limit that only overlapping tables can reach."""
         self.unread -= count
         _require(self.unread >= 0, "its tables overlap")
 
@@ -346,24 +352,24 @@ class ConstantsEditor:
 
     def __init__(self, tflite: bytes) -> None:
         self._content = bytearray(tflite)
-        self._model = schema.Model.GetRootAs(self._content)
-        self._graph = self._model.Subgraphs(0)
+        self._tensors = _Reader(self._content).graph().tensors  # their arrays are views of it
 
     def values(self, tensor: Tensor) -> NDArray[Any]:
         """Returns a writable view of a constant's values."""
-        buffer = self._model.Buffers(self._graph.Tensors(tensor.index).Buffer())
-        return buffer.DataAsNumpy().view(tensor.dtype).reshape(tensor.shape)
+        data = self._tensors[tensor.index].data
+        assert data is not None
+        return data
 
     def scales(self, tensor: Tensor) -> NDArray[Any]:
         """Returns a writable view of a tensor's scales."""
-        return self._graph.Tensors(tensor.index).Quantization().ScaleAsNumpy()
+        return self._tensors[tensor.index].scales
 
     def tflite(self) -> bytes:
         return bytes(self._content)
 
 
 def reordered(tflite: bytes, order: list[int]) -> bytes:
-    """Output n of the result is output `order[n]` of the graph given."""
+    """Returns a graph whose output n is this one's output `order[n]`. It adds no layer."""
     graph, editor = read_graph(tflite), ConstantsEditor(tflite)
     makers = {tensor: operator for operator in graph.operators for tensor in operator.outputs}
     layers = [operator for operator in graph.operators if operator.macs]
