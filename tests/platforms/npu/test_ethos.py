@@ -44,6 +44,14 @@ def test_the_front_end_is_the_emulated_cores_and_each_stage_is_the_npus():
     assert network_ms == pytest.approx(timing.metrics["model_cycles"] / 500_000)
 
 
+@pytest.mark.slow
+def test_a_model_that_takes_uint8_is_estimated():
+    b = Builder((1, 60), "uint8", quantization=([0.04], 131))
+    signed = b.operator("QUANTIZE", [b.input], (1, 60), ([0.04], 3), dtype="int8")
+    bundle = replace(BUNDLE, stages=(Stage("model", b.finish(b.dense(signed, 3))),))
+    assert list(ethos().time(bundle, WINDOWS).samples_ms) == ["frontend", "model"]
+
+
 def test_what_the_npu_cannot_run_is_named():
     builder = Builder((1, 8, 8, 4))
     resized = builder.resize(builder.input, "BILINEAR", (11, 13))

@@ -1,4 +1,4 @@
-"""What a chip with an Ethos-U55 would take: Vela gives the network, the emulator the front end."""
+"""Estimates costs on an Ethos-U55: the network's with Vela, the front end's with the emulator."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -15,7 +15,7 @@ from soundstudy.platforms.profile import noise_windows
 from soundstudy.records.bundle import Bundle, Stage
 from soundstudy.records.measurement import Budget, Device, Timing, now
 from soundstudy.spec.platform import CheckStep
-from soundstudy.tflite.graph import CONVERSIONS, read_graph
+from soundstudy.tflite.graph import CONVERSIONS, read_graph, with_signed_ends
 
 _CHECKED_MACS_PER_CYCLE = 256
 # The core that is emulated is older than any that comes with an Ethos-U55, and has no Helium.
@@ -62,7 +62,7 @@ class EthosEstimator:
             notes=(self._note(),),
             doubts=dict.fromkeys(compiled, cost_model("ethos-u55").doubt),
         )
-        return self._fitting(timing)
+        return self._checked_to_fit(timing)
 
     def estimate(self, bundle: Bundle) -> Timing:
         npu, core = self.network(bundle.stages), self._frontend(bundle)
@@ -77,7 +77,7 @@ class EthosEstimator:
             notes=(*npu.notes, _FRONTEND_NOTE.format(core=self.chip.processor.title)),
             doubts={"frontend": core.doubts["frontend"]} | npu.doubts,
         )
-        return self._fitting(timing)
+        return self._checked_to_fit(timing)
 
     def check(self) -> Iterator[CheckStep]:
         try:
@@ -101,13 +101,13 @@ class EthosEstimator:
 
     def _frontend(self, bundle: Bundle) -> Timing:
         """Times the firmware with a network that does next to nothing."""
-        source = read_graph(bundle.stages[0].tflite).inputs[0]
+        source = with_signed_ends(read_graph(bundle.stages[0].tflite)).inputs[0]
         network = Stage("model", stand_in_network(source, len(bundle.class_names)))
         emptied = replace(bundle, stages=(network,))
         with closing(McuRunner(self.chip, self.budget)) as host:
             return host.time(emptied, noise_windows(bundle))
 
-    def _fitting(self, timing: Timing) -> Timing:
+    def _checked_to_fit(self, timing: Timing) -> Timing:
         needs = {
             "RAM": (timing.ram_bytes or 0, self.chip.ram_bytes),
             "flash": (timing.flash_bytes, self.chip.flash.size_bytes),
