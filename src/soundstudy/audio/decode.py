@@ -140,7 +140,8 @@ def _span(path: Path, start_s: float, end_s: float, on_note: OnNote) -> Iterator
     except FileNotFoundError as error:
         raise AudioError(path, "is missing") from error
     except (OSError, ValueError) as error:
-        raise AudioError(path, f"cannot be read ({getattr(error, 'strerror', error)})") from error
+        reason = getattr(error, "strerror", None) or error
+        raise AudioError(path, f"cannot be read ({reason})") from error
 
 
 def _trimmed(
