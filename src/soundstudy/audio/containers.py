@@ -1,7 +1,7 @@
-"""Finds all the sound in a file whose container hides some of it from a decoder.
+"""Finds all the sound in a file whose header is wrong, or that is several files joined.
 
-Decoders believe the length in a header, and stop where one of several joined files ends. So a file
-is handed to them as parts, each of which looks like a whole, correct file. An exported Pi project
+Decoders trust the length in a header, and stop at the end of the first joined file. So a file is
+handed to them as parts, each of which looks like a whole, correct file. An exported Pi project
 carries this file (Python 3.9).
 """
 
@@ -66,7 +66,7 @@ class UnknownFormatError(AudioError):
 
 
 class Piece(NamedTuple):
-    """A piece is a run of the file's bytes. Without an offset, it stands for zeros."""
+    """A range of the file's bytes. Without an offset, it stands for so many zeros."""
 
     offset: int | None
     size: int
@@ -74,7 +74,7 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Part:
-    """A decoder takes a part for a whole file. It is a mended header, if any, and then pieces."""
+    """What a decoder is given as one file: a corrected header, if any, and then the pieces."""
 
     path: Path
     stamp: tuple[int, int, int]  # the file's size and times, so that no cache outlives a change
@@ -117,6 +117,8 @@ class DecodedBlock(NamedTuple):
 
 
 class _Spliced(io.RawIOBase):
+    """Reads a part's header and pieces as one seekable file."""
+
     def __init__(self, part: Part) -> None:
         self._part, self._position = part, 0
         self._starts = list(accumulate([len(part.header), *(size for _, size in part.pieces)]))
@@ -178,16 +180,9 @@ def _parts_of(path: Path, stamp: tuple[int, int, int]) -> tuple[tuple[Part, ...]
         elif signature == b".snd" and size >= start + 24:
             found = [_sun_audio(file, start, size, notes)]
         else:
-            starts = [start]
-            if signature == b"OggS":
-                starts = _ogg_starts(file, start)
-                if _ends_inside_a_page(file, size):
-                    notes.append(CUT_SHORT)
-            elif signature == b"fLaC":
-                later = _find(file, start + 1, b"fLaC")
-                starts += [at for at in later if _FLAC_HEADER.match(_read(file, at, 8))]
-            elif signature[:1] == b"\xff" or path.suffix.lower() == ".mp3":
-                starts = _mpeg_starts(file, start)
+            if signature == b"OggS" and _ends_inside_a_page(file, size):
+                notes.append(CUT_SHORT)
+            starts = _stream_starts(file, start, path.suffix.lower())
             ends = [*starts[1:], size]
             spans = [(_after_tags(file, at), end) for at, end in zip(starts, ends)]
             found = [(b"", [Piece(at, end - at)]) for at, end in spans if at < end]
@@ -215,11 +210,25 @@ def _find(file: BinaryIO, start: int, *markers: bytes) -> Iterator[int]:
 
 
 def _after_tags(file: BinaryIO, offset: int) -> int:
+    """Returns the offset after any ID3 tags that begin at this one."""
     while _ID3_TAG.match(tag := _read(file, offset, 10)):
         footer_bytes = 10 if tag[5] == 0x10 else 0
         body_bytes = sum(byte << 7 * n for n, byte in enumerate(reversed(tag[6:])))
         offset += len(tag) + body_bytes + footer_bytes
     return offset
+
+
+def _stream_starts(file: BinaryIO, start: int, suffix: str) -> list[int]:
+    """Returns where each of the Ogg, FLAC or MP3 files that were joined into this one begins."""
+    signature = _read(file, start, 4)
+    if signature == b"OggS":
+        return _ogg_starts(file, start)
+    if signature == b"fLaC":
+        later = _find(file, start + 1, b"fLaC")
+        return [start, *(at for at in later if _FLAC_HEADER.match(_read(file, at, 8)))]
+    if signature.startswith(b"\xff") or suffix == ".mp3":
+        return _mpeg_starts(file, start)
+    return [start]
 
 
 def _mpeg_starts(file: BinaryIO, start: int) -> list[int]:
@@ -316,6 +325,7 @@ def wav_tags(path: Path, names: Container[bytes]) -> Iterator[tuple[bytes, bytes
 def _chunked(
     file: BinaryIO, start: int, size: int, name: str, notes: list[str]
 ) -> Iterator[_Found]:
+    """Yields each WAV or AIFF file that begins at `start` or follows it, and adds to `notes`."""
     while form := _CHUNK_FORMATS.get(_read(file, start, 4)):
         chunks = {}
         for chunk, *place in _chunks(file, start + form.first_offset, form):
@@ -374,7 +384,10 @@ def _mended(header: bytes, fmt: bytes, form: _ChunkFormat, held: int) -> bytes:
             sizes = struct.pack("<4sIQQQI", b"ds64", 28, len(chunks) + 48 + held, held, frames, 0)
             return b"RF64\xff\xff\xff\xffWAVE" + sizes + chunks + b"data\xff\xff\xff\xff"
         header = b"RIFF....WAVE" + chunks + b"data...."
-    mended, field = bytearray(header), struct.Struct(form.head.format[0] + form.head.format[-1])
+    mended = bytearray(header)
+    byte_order, size_type = form.head.format[0], form.head.format[-1]
+    field = struct.Struct(byte_order + size_type)
+    # The first chunk's head has the size of the file, and the last one's that of the sound.
     for head_end, size in ((form.head.size, len(header) - form.head.size), (len(header), 0)):
         stated = min(size + held + form.counted_bytes, 256**field.size - 1)
         field.pack_into(mended, head_end - field.size, stated)
@@ -382,6 +395,7 @@ def _mended(header: bytes, fmt: bytes, form: _ChunkFormat, held: int) -> bytes:
 
 
 def _with_pauses(file: BinaryIO, start: int, end: int) -> Iterator[Piece]:
+    """Yields the pieces of an AudioMoth's triggered recording, with zeros for its pauses."""
     for last_bit in _find(file, start, b"\xff\xff" + bytes(_PAUSE_BYTES - _PAUSE_BITS.size)):
         at = last_bit + 2 - _PAUSE_BITS.size
         if start <= at <= end - _PAUSE_BYTES and (at - start) % 2 == 0:

@@ -69,7 +69,8 @@ def resample_stream(
     taken = given = 0
     for block in float_blocks:
         resampled = resampler.resample_chunk(np.ascontiguousarray(block, np.float32))
-        taken, given = taken + len(block), given + len(resampled)
+        taken += len(block)
+        given += len(resampled)
         if len(resampled):
             yield to_pcm(resampled)
     # The length is rounded up, as librosa does.
@@ -86,7 +87,7 @@ def stream_pcm(
     channel: int | None = None,
     on_note: OnNote = ignore_note,
 ) -> Iterator[Pcm]:
-    """Yields the samples of `read_pcm` in constant memory. `on_note` hears each note once."""
+    """Yields the samples of `read_pcm` in constant memory. `on_note` gets each note once."""
     for rate_hz, blocks in mono_by_rate(Path(path), start_s, end_s, channel, on_note):
         yield from resample_stream(blocks, rate_hz, sample_rate_hz)
 
@@ -124,6 +125,7 @@ def mono_by_rate(
 
 
 def _span(path: Path, start_s: float, end_s: float, on_note: OnNote) -> Iterator[DecodedBlock]:
+    """Yields the blocks between two times, across all the file's parts."""
     try:
         parts, notes = parts_of(path)
         for note in notes:
@@ -222,7 +224,8 @@ def _opened(part: Part) -> Iterator[tuple[_SoundFile, BinaryIO]]:
 
 def _libsndfile(part: Part, start_s: float, on_note: OnNote) -> Iterator[DecodedBlock]:
     with _opened(part) as (file, raw):
-        rate_hz, stated = file.samplerate, file.frames % _UNKNOWN_FRAMES
+        rate_hz = file.samplerate
+        stated = 0 if file.frames == _UNKNOWN_FRAMES else file.frames
         part.check_limits(rate_hz, stated / rate_hz)
         scale = _full_scale(part) if file.subtype in ("FLOAT", "DOUBLE") else 1
         if scale != 1:
@@ -253,17 +256,23 @@ def _seek_before(file: _SoundFile, frame: int) -> int:
 
 @lru_cache(maxsize=4096)
 def _full_scale(part: Part) -> int:
-    """Some programs write floats from -32,768 to 32,767, or on a 24- or 32-bit scale."""
+    """Returns the value that stands for full scale in a file of floats.
+
+    Some programs write floats from -32,768 to 32,767, or on a 24- or 32-bit scale.
+    """
     heard = beyond = fractions = peak = 0
     with _opened(part) as (file, _):
         count = _BLOCK_SAMPLES // file.channels
         # Excerpts tell as much as all of a long file does, unless they are silent.
         for step in (max(count, file.frames // _SCALE_EXCERPTS), count):
-            for start in () if heard else range(0, file.frames, step):
+            if heard:
+                break
+            for start in range(0, file.frames, step):
                 file.seek(start)
                 sizes = np.abs(file.read(count, "float32"))
                 sizes = sizes[(sizes > 0) & (sizes < 2**32)]
-                heard, beyond = heard + len(sizes), beyond + (sizes > MAX_FLOAT_PEAK).sum()
+                heard += len(sizes)
+                beyond += (sizes > MAX_FLOAT_PEAK).sum()
                 fractions += (sizes != np.rint(sizes)).sum()
                 peak = max(peak, sizes.max(initial=0))
     # A few wild samples are a glitch. Faint sound on that scale shows by being whole numbers.

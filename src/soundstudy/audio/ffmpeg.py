@@ -92,10 +92,11 @@ def read_blocks(part: Part, start_s: float, on_note: OnNote) -> Generator[Decode
 
 
 def _stated_s(stream: Any) -> float:
-    """Returns 0 where FFmpeg only guesses. An MP3 with a length header starts after time 0."""
+    """Returns the length that the file states, or 0 where FFmpeg only guesses it."""
     name = stream.container.format.name.partition(",")[0]
     if name == "matroska" and len(stream.container.streams) == 1:
         return (stream.container.duration or 0) / av.time_base
+    # An MP3 with a length header starts after time 0.
     is_stated = name in ("flac", "mov", "wv") or (name == "mp3" and stream.start_time)
     return float((stream.duration or 0) * stream.time_base) if is_stated else 0.0
 
@@ -104,22 +105,28 @@ def _frames(stream: Any, on_note: OnNote = ignore_note) -> Iterator[Any]:
     """Silence takes the place of damaged frames, so that later sound keeps its time."""
     # FLAC's frames are numbered, and FFmpeg passes over some damaged ones without an error.
     numbered = stream.container.format.name == "flac"
-    last, due, lost, failures = None, 0, 0, 0
+    last = None
+    due = lost = failures = 0  # the first two are in the stream's time base
     try:
         for packet in stream.container.demux(stream):
             try:
                 frames = packet.decode()
             except av.FFmpegError:
-                lost, failures = lost + (packet.duration or 0), failures + 1
+                lost += packet.duration or 0
+                failures += 1
                 continue
             for frame in frames:
-                if numbered := numbered and frame.sample_rate == (last or frame).sample_rate:
+                if last and frame.sample_rate != last.sample_rate:
+                    numbered = False
+                if numbered:
                     pts = due if frame.pts is None else frame.pts
-                    lost, due = pts - due, pts + frame.samples
+                    lost = pts - due
+                    due = pts + frame.samples
                 if last and lost > 0:
                     on_note(DAMAGED)
                     yield from _silence(last, round(lost * stream.time_base * last.sample_rate))
-                last, lost, failures = frame, 0, 0
+                last = frame
+                lost = failures = 0
                 yield frame
     except (av.FFmpegError, OSError):
         on_note(DAMAGED)
@@ -136,7 +143,7 @@ def _silence(like: Any, count: int) -> Iterator[Any]:
 
 
 def _from_later(part: Part, stream: Any, first: Any, time_s: float) -> Iterator[DecodedBlock]:
-    """Yields nothing if the time cannot be reached exactly."""
+    """Seeks, and yields the blocks from about `time_s` on, or none if their place is not exact."""
     origin, name = first.pts or 0, stream.container.format.name
     target = origin + round(time_s / stream.time_base)
 
@@ -146,7 +153,8 @@ def _from_later(part: Part, stream: Any, first: Any, time_s: float) -> Iterator[
     if name in _RATE_MASKS:
         times, offsets = _landmarks(part)
         if (nearest := bisect_right(times, target) - 1) > 0:
-            (start, size), skipped = part.pieces[0], int(offsets[nearest])
+            start, size = part.pieces[0]
+            skipped = int(offsets[nearest])
             rest = replace(part, pieces=(Piece((start or 0) + skipped, size - skipped),))
             with _opened(rest, name) as later:
                 yield from blocks(_frames(later), int(times[nearest]))
@@ -189,7 +197,7 @@ def _blocks(part: Part, frames: Iterator[Any], position: int) -> Iterator[Decode
 
 
 def _joined(frames: Iterator[Any]) -> Iterator[Any]:
-    """Turning each small frame into an array would take longer than decoding it."""
+    """Joins small frames, since converting each to an array takes longer than decoding it."""
     queue = av.AudioFifo()
     for frame in frames:
         frame.pts = None
@@ -211,7 +219,7 @@ def _samples(frame: Any) -> Samples:
 
 
 def _without_padding(blocks: Iterator[DecodedBlock], stated_s: float) -> Iterator[DecodedBlock]:
-    """Lossy encoders fill up their last frame."""
+    """Cuts off the samples with which a lossy encoder filled its last frame."""
     last = next(blocks)
     for block in blocks:
         yield last

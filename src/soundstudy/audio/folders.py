@@ -52,9 +52,14 @@ def files_under(
     With `on_error`, a folder that cannot be read does not end the search.
     """
     real = real_path(folder)
+    if real in above:
+        return
     try:
-        for path in [] if real in above else entries(folder):
-            yield from files_under(path, (*above, real), on_error) if path.is_dir() else [path]
+        for path in entries(folder):
+            if path.is_dir():
+                yield from files_under(path, (*above, real), on_error)
+            else:
+                yield path
     except InputError as error:
         if not on_error:
             raise

@@ -1,4 +1,4 @@
-"""Makes one channel of any sound, without letting channels cancel and without a constant offset.
+"""Mixes sound down to mono, without letting channels cancel, and removes any DC offset.
 
 Files, arrays, pipes and microphones all pass through here. Sound that has neither fault comes out
 as the plain mean of its channels. An exported Pi project carries this file (Python 3.9).
@@ -33,9 +33,9 @@ _SEGMENT_S = 0.02
 _OFFSET_MEMORY_S = 30
 _MIN_OFFSET = 4 * _STEP
 _OFFSET_GROUPS = 8
-# Rumble shows as a mean that differs between stretches of the sound, and noise as one that is
-# within chance.
+# A true offset is this many times the spread of the mean over time, which rules out rumble.
 _MIN_STEADINESS = 2
+# It is also this many standard errors from zero, which rules out noise.
 _MIN_STANDARD_ERRORS = 7
 
 
@@ -44,7 +44,7 @@ class ChannelError(InputError):
 
 
 def ignore_note(note: str) -> None:
-    """This is the `OnNote` of callers that have nobody to tell."""
+    """The `OnNote` for callers that have nowhere to show a note."""
 
 
 def to_mono(
@@ -81,8 +81,11 @@ def _regrouped(blocks: Iterable[Samples], rate_hz: int, live: bool) -> Iterator[
         wanted = min(wanted, _MAX_BLOCK_SAMPLES // block.shape[1])
         while frames >= wanted:
             joined = np.concatenate(held) if len(held) > 1 else held[0]
-            taken, wanted = (frames, 1) if live else (wanted, wanted)
-            held, frames = [joined[taken:]], frames - taken
+            taken = frames if live else wanted
+            if live:
+                wanted = 1  # after its start, live sound is passed on as it comes
+            held = [joined[taken:]]
+            frames -= taken
             yield joined[:taken]
     if frames:
         yield np.concatenate(held)
@@ -116,7 +119,10 @@ class _Mixer:
         total = block[:, 0].copy()
         with np.errstate(over="ignore"):
             for sign, samples in zip(self._signs[1:], block.T[1:]):
-                (np.add if sign > 0 else np.subtract)(total, samples, out=total)
+                if sign > 0:
+                    total += samples
+                else:
+                    total -= samples
         total /= block.shape[1]
         return total
 
@@ -158,7 +164,7 @@ class _OffsetRemover:
         self._segments = measured[-round(_OFFSET_MEMORY_S / _SEGMENT_S) :]
 
     def _estimate(self) -> float:
-        """Quiet moments show an offset best, so they count most."""
+        """Returns the offset, or 0 if it is not clear. Quiet segments weigh most."""
         plain, rising, variances = self._segments.T
         # The mean of two neighbours under a Hann window is all but free of tones.
         means = rising[:-1] + (plain - rising)[1:]
