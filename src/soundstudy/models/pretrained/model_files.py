@@ -27,7 +27,8 @@ Shape = tuple[int | None, ...]
 # Among several outputs, the one whose name says what it is.
 _TELLING_NAMES = {"scores": "(?i)logit|score|prob|predict|clipwise", "embedding": "(?i)embed|feat"}
 _PICKLES = {".pt", ".pth", ".ckpt", ".pkl", ".bin", ".safetensors", ".h5", ".keras", ".pb"}
-_TRIAL_S = 4  # of processor time for a graph with loops, and a second more for so many bytes:
+# A graph with loops must score a window in this much processor time, and more if its file is large.
+_TRIAL_S = 4
 _TRIAL_BYTES_PER_S = 5_000_000
 
 
@@ -79,7 +80,7 @@ class TfliteFile:
 
 
 def file_of(stage: Stage) -> TfliteFile | OnnxFile:
-    """Reads a stage's graph, and raises InputError if it is damaged or reaches beyond itself."""
+    """Reads a stage's graph, and raises InputError if it is damaged or reads other files."""
     return OnnxFile(stage.content) if stage.format == "onnx" else TfliteFile(stage.content)
 
 
@@ -92,7 +93,7 @@ def bundle_in(path: Path) -> tuple[Bundle, Path] | None:
 
 
 def checked_bundle(bundle: Bundle, folder: Path) -> Bundle:
-    """A bundle from elsewhere may hold a graph that is cut short, or reaches beyond itself."""
+    """Returns a bundle from elsewhere, unless one of its graphs is damaged or reads other files."""
     for stage in bundle.stages:
         with naming(folder / stage.file_name):
             file_of(stage)
@@ -101,7 +102,7 @@ def checked_bundle(bundle: Bundle, folder: Path) -> Bundle:
 
 @dataclass(frozen=True)
 class Fitted:
-    """This is a user's graph, with one input that suits its front end and one output."""
+    """A user's graph, cut to one output and to an input that suits its front end."""
 
     stage: Stage
     precision: str
@@ -128,7 +129,10 @@ def runtimes_of(bundle: Bundle) -> list[str]:
 
 
 def _runtime(file_format: str) -> str:
-    """LiteRT's version is in every code digest. This one is not, or installing it would retrain."""
+    """Returns ONNX Runtime's version for an ONNX file.
+
+    LiteRT's is in every code digest already. This one is not, or installing it would retrain all.
+    """
     return onnx_runtime().__version__ if file_format == "onnx" else ""
 
 
@@ -176,7 +180,7 @@ def _open(path: Path) -> TfliteFile | OnnxFile:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Turns what a file cannot do into an InputError that names the file."""
+    """Puts the file's name before any error about it, and makes that an InputError."""
     try:
         yield
     except (InputError, UnsupportedError) as error:
@@ -247,7 +251,10 @@ def _input_shape(takes: Shape, frontend: FrontendSettings) -> list[int]:
 
 
 def _suiting_shape(takes: Shape, frontend: FrontendSettings) -> list[int] | None:
-    """An open first axis is the batch. Others take the front end's sizes, from the last back."""
+    """Returns the input's shape for this front end, or None if the two do not match.
+
+    An open first axis is the batch. Other axes take the front end's sizes, from the last back.
+    """
     given = _long_axes(frontend.shape)
     waiting, shape = list(given), list[int]()
     for axis, size in reversed(list(enumerate(takes))):

@@ -28,9 +28,10 @@ _WEIGHTED = {
 
 
 def count_costs(model: Any, nodes: Sequence[Any], stored: set[str]) -> tuple[int, int]:
-    """Takes the nodes and the stored tensors' names of all a model's graphs, and renames the nodes.
+    """Returns the parameters and MACs, given the nodes and stored tensors of all a model's graphs.
 
     The model is run once, so open shapes are known and a loop's body counts for each of its turns.
+    The nodes are renamed, to be found in that run's trace.
     """
     constants = set(stored)
     for number, node in enumerate(nodes):

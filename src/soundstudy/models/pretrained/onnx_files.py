@@ -1,4 +1,4 @@
-"""Reads an ONNX file safely, and leaves it one output and fixed shapes."""
+"""Reads an ONNX file safely, and cuts it to one output and fixed shapes."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -50,19 +50,14 @@ class OnnxFile:
         graph = self._model.graph
         if not graph.node or not graph.output:
             raise InputError("this is not an ONNX model, or it is damaged.")
-        own = {function.domain for function in self._model.functions}
+        domains = _DOMAINS | {function.domain for function in self._model.functions}
         self.weight_files: set[Path] = set()
         room_bytes = MAX_MODEL_BYTES - len(content)
         for part in _parts(self._model):
             if isinstance(part, self._onnx.TensorProto) and part.data_location == part.EXTERNAL:
                 room_bytes -= self._take_in(part, path, room_bytes)
-            elif isinstance(part, self._onnx.NodeProto) and (
-                part.domain not in _DOMAINS | own or part.op_type == "EPContext"
-            ):
-                raise InputError(
-                    f"its operator {escaped(f'{part.domain}.{part.op_type}')} needs code from "
-                    "outside the file. Export it again with ONNX's standard operators."
-                )
+            elif isinstance(part, self._onnx.NodeProto):
+                _check_operator(part, domains)
         constants = {tensor.name for tensor in graph.initializer}
         self._inputs = [each for each in graph.input if each.name not in constants]
 
@@ -156,8 +151,19 @@ class OnnxFile:
         return model
 
 
+def _check_operator(node: Any, domains: set[str]) -> None:
+    if node.domain not in domains or node.op_type == "EPContext":
+        raise InputError(
+            f"its operator {escaped(f'{node.domain}.{node.op_type}')} needs code from "
+            "outside the file. Export it again with ONNX's standard operators."
+        )
+
+
 def _weight_file(model_path: Path | None, location: str) -> Path:
-    """In Hugging Face's cache, a model and its weights are both links into one other folder."""
+    """Returns a file of external weights, which must lie in or under the model's folder.
+
+    In Hugging Face's cache, a model and its weights are both links into one other folder.
+    """
     if model_path:
         path = Path(os.path.realpath(model_path.parent / location))
         is_beside = path.is_relative_to(os.path.realpath(model_path.parent))

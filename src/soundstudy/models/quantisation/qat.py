@@ -19,13 +19,12 @@ from soundstudy.models.recipe import Recipe
 from soundstudy.models.training.fit import Optimizer, traced
 from soundstudy.models.training.sampling import Sampler
 from soundstudy.tasks.objectives import Objective
-from soundstudy.tflite.graph import ConstantsEditor, Operator, Tensor, read_graph
+from soundstudy.tflite.graph import WEIGHTED, ConstantsEditor, Operator, Tensor, read_graph
 
 BATCH_SIZE = 32
 MIN_STEPS = 20
 # The learning rate is in quantisation steps, so one value suits every layer.
 _TUNING = Recipe(optimizer="adam", learning_rate=0.02, schedule="cosine")
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 
 def fine_tune(
@@ -59,7 +58,10 @@ def fine_tune(
 
 
 class SimulatedGraph:
-    """Its variables count in steps: a kernel's in its own, a bias's in those of the output."""
+    """An int8 graph as TensorFlow operations with fake quantisation, so that it can be trained.
+
+    Its variables are in quantisation steps: a kernel's in its own, and a bias's in the output's.
+    """
 
     def __init__(self, tflite: bytes) -> None:
         self._tflite, self._graph = tflite, read_graph(tflite)
@@ -70,7 +72,7 @@ class SimulatedGraph:
                     f"int8-qat cannot train through {operator.label}. Use int8, or build the "
                     f"model from {', '.join(sorted(_OPERATORS))}."
                 )
-            if operator.kind in _WEIGHTED:
+            if operator.kind in WEIGHTED:
                 self._learn(operator)
 
     @property
@@ -78,7 +80,7 @@ class SimulatedGraph:
         return [variable for variable, _ in self._learnt.values()]
 
     def __call__(self, inputs: Any) -> Any:
-        """The output before its own rounding, which would turn small scores into zeros."""
+        """Returns the output before its own rounding, which would turn small scores into zeros."""
         (first,), (last,) = self._graph.inputs, self._graph.outputs
         values = {first: _rounded(tf.reshape(inputs, (-1, *first.shape[1:])), first)}
         for operator in self._graph.operators:
@@ -106,6 +108,7 @@ class SimulatedGraph:
                 self._learnt[tensor] = variable, per_step
 
     def _integers(self, tensor: Tensor) -> Any:
+        """Returns the rounded values, through which gradients pass as if there were no rounding."""
         variable, per_step = self._learnt[tensor]
         limit = 127.0 if tensor.dtype == "int8" else 2.0**30
         exact = variable * per_step
