@@ -28,7 +28,10 @@ def multiply(a: int, b: int) -> int:
 
 def shift_right(value: int, bits: int) -> int:
     """Divides by a power of two, with halves rounded away from zero."""
-    return (value + (1 << bits - 1) - (value < 0)) >> bits if bits else value
+    if not bits:
+        return value
+    half = 1 << (bits - 1)
+    return (value + (half - 1 if value < 0 else half)) >> bits
 
 
 def rescale(value: int, multiplier: int, shift: int) -> int:
@@ -50,7 +53,7 @@ def _exp_of_negative(value: int, integer_bits: int) -> int:
     """exp(value) in Q31: a Taylor series on the last quarter, and a factor for each higher bit."""
     if value == 0:
         return INT32_MAX
-    quarter = 1 << 29 - integer_bits
+    quarter = 1 << (29 - integer_bits)
     last_quarter = value % quarter - quarter
     x = (last_quarter << integer_bits) + 2**28
     square = multiply(x, x)
@@ -117,12 +120,13 @@ def hard_swish(steps: int, to_gate: tuple[int, int], to_output: tuple[int, int])
         return min(max(value, -(2**15)), 2**15 - 1)
 
     def times(value: int, multiplier: int) -> int:
-        return (value * within(multiplier + 2**15 >> 16) + 2**14) >> 15
+        return (value * within((multiplier + 2**15) >> 16) + 2**14) >> 15
 
-    (multiplier, shift), fine = to_gate, 128 * steps
+    multiplier, shift = to_gate
+    fine = 128 * steps
     if shift > 0:
-        gate = within(2 * times(within(fine << shift - 1), multiplier))
+        gate = within(2 * times(within(fine << (shift - 1)), multiplier))
     else:
         gate = shift_right(times(fine, multiplier), -shift)
-    product = (gate + 2**15 >> 1) * times(fine, to_output[0])
+    product = ((gate + 2**15) >> 1) * times(fine, to_output[0])
     return shift_right(math.trunc(product / 2**15), -to_output[1])

@@ -21,7 +21,8 @@ from soundstudy.compiler.templates import render_prefixed
 from soundstudy.errors import AMOUNT, Cause, UnsupportedError
 from soundstudy.tflite.graph import Graph, Tensor
 
-MAX_LAYERS, MAX_SPATIAL_LAYERS = 5000, 500
+MAX_LAYERS = 5000
+MAX_SPATIAL_LAYERS = 500
 MAX_BATCH = 1024
 
 
@@ -57,7 +58,7 @@ class NetworkCode:
     input: Tensor
     output: Tensor
     flash_bytes: int
-    """An estimate; the linker has the last word."""
+    """An estimate. The size that is reported comes from the linker."""
     layers: tuple[Layer, ...]
     strip_count: int
     """The most strips in which layers run together; 1 if none do."""
@@ -85,17 +86,20 @@ def compile_network(
     """
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", prefix):
         raise ValueError(f"{prefix!r} cannot start a C name")
-    lowered, rooms = lower(graph), (ram_limit_bytes, *further_ram_bytes)
+    rooms = (ram_limit_bytes, *further_ram_bytes)
+    lowered = lower(graph)
     lowered.input.symbol = input_symbol
     constant_bytes = _constant_bytes(lowered.nodes)
     _refuse_hopeless(lowered, constant_bytes, ram_limit_bytes, flash_limit_bytes)
     for node in lowered.nodes:
         if isinstance(node, Convolution) and (writer := processor.writer(node)):
             node.form, node.input_excess = writer.form, writer.input_excess(node)
-    flash = min(flash_budget_bytes or flash_limit_bytes, flash_limit_bytes), flash_limit_bytes
+    flash_budget_bytes = min(flash_budget_bytes or flash_limit_bytes, flash_limit_bytes)
     fixed_bytes = sum(constant_bytes.values())
     planner = functools.cache(functools.partial(_planner, lowered, processor, free_ram_bytes))
-    plan = _choose(planner, rooms, ram_budget_bytes, flash, fixed_bytes)
+    plan = _choose(
+        planner, rooms, ram_budget_bytes, flash_budget_bytes, flash_limit_bytes, fixed_bytes
+    )
     pieces = ["arena", *(f"{prefix}_arena{number}" for number in range(2, len(rooms) + 1))]
     further_pieces = {
         name: nbytes
@@ -116,21 +120,22 @@ def compile_network(
         "symbols": symbols,
         "instruction_set": processor.core.instruction_set.name,
     }
+    cascades = [segment.cascade for segment in plan.steps.segments if segment.cascade]
     return NetworkCode(
-        {
+        files={
             f"{prefix}.c": render_prefixed("kernels/network.c.j2", prefix, **values),
             f"{prefix}_weights.c": render_prefixed("kernels/weights.c.j2", prefix, **values),
         },
-        listing.constants,
-        plan.piece_bytes[0],
-        further_pieces,
-        0 if input_symbol else plan.values[lowered.input].offset,
-        plan.values[lowered.output].offset,
-        graph.inputs[0],
-        graph.outputs[0],
-        fixed_bytes + plan.flash_bytes,
-        _layers(plan, constant_bytes, symbols),
-        max((each.cascade.strip_count for each in plan.steps.segments if each.cascade), default=1),
+        weights=listing.constants,
+        arena_bytes=plan.piece_bytes[0],
+        further_pieces=further_pieces,
+        input_offset=0 if input_symbol else plan.values[lowered.input].offset,
+        output_offset=plan.values[lowered.output].offset,
+        input=graph.inputs[0],
+        output=graph.outputs[0],
+        flash_bytes=fixed_bytes + plan.flash_bytes,
+        layers=_layers(plan, constant_bytes, symbols),
+        strip_count=max((cascade.strip_count for cascade in cascades), default=1),
     )
 
 
@@ -189,7 +194,7 @@ def _refuse_hopeless(
     ram_limit_bytes: int,
     flash_limit_bytes: int,
 ) -> None:
-    """Answers before any search where no choice of code could help."""
+    """Raises, before any search, if no choice of code could fit the limits."""
     nodes = lowered.nodes
     weights = {
         node: constant_bytes[node] + (node.weights.nbytes if isinstance(node, Convolution) else 0)
@@ -225,25 +230,27 @@ def _choose(
     planner: Callable[[Spending], Planner],
     rooms: tuple[int, ...],
     ram_budget_bytes: int | None,
-    flash: tuple[int, int],
+    flash_budget_bytes: int,
+    flash_limit_bytes: int,
     constant_bytes: int,
 ) -> Plan:
-    """`flash` holds the budget, then the limit."""
+    """Returns the first plan that fits, trying each budget before its limit."""
     # One piece of RAM is simpler to link, and whole layers are quicker to plan.
     ways = dict.fromkeys(((rooms[:1], False), (rooms, False), (rooms[:1], True), (rooms, True)))
     ram = dict.fromkeys((ram_budget_bytes or sum(rooms), sum(rooms)))
-    too_long: list[Plan] = []
+    flash = flash_budget_bytes, flash_limit_bytes
+    over_flash: list[Plan] = []
     for ram_bytes, (pieces, cascaded) in itertools.product(ram, ways):
         for flash_bytes, spending in itertools.product(flash, Spending):
             plan = planner(spending).best_within(ram_bytes, pieces, cascaded)
             if plan and constant_bytes + plan.flash_bytes <= flash_bytes:
                 return plan
             if plan:
-                too_long.append(plan)
+                over_flash.append(plan)
             elif cascaded:
                 break  # The search is long, and less flash hardly ever saves RAM.
-    if too_long:
-        raise _short_of_flash(too_long, constant_bytes, flash[1])
+    if over_flash:
+        raise _short_of_flash(over_flash, constant_bytes, flash_limit_bytes)
     raise _short_of_ram(planner(Spending.MOST).smallest(), rooms)
 
 

@@ -1,7 +1,7 @@
-"""What the compiler makes of a graph: checked operations on flat values, and their layouts."""
+"""The compiler's intermediate form: nodes that read and write flat values, and their layouts."""
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -74,7 +74,7 @@ class Elementwise(Node):
     parameters: dict[str, Any]
     """An array among them reaches the template as its name in the C."""
     loops: tuple[tuple[int, int, int], ...] = ()
-    """If each output has its own inputs, the walk over them: a count and two sources' strides."""
+    """The loops over the outputs, if each has its own inputs: a count and two sources' strides."""
     in_place: bool = True
     """Whether the result may be written over a source of its size."""
 
@@ -92,7 +92,7 @@ class Margins:
     output_shape: tuple[int, ...]
     before: tuple[int, ...]
     block: tuple[int, ...] = ()
-    """By how much each axis is dealt out to, or collected from, the batch."""
+    """The block size of each axis, for SPACE_TO_BATCH_ND and its inverse."""
 
 
 @dataclass(eq=False)
@@ -102,7 +102,7 @@ class Move(Node):
     copies: list[tuple[int, Copy]]
     fill: float | None = None
     margins: Margins | None = None
-    """Set if a convolution could take the move's place."""
+    """Set if the move could be folded into the layer that reads it."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Footprint:
     stride: Pair = (1, 1)
     dilation: Pair = (1, 1)
     padding: Pair = (0, 0)
-    """Before the first row and column."""
+    """The rows above the image, and the columns to its left."""
 
     def span(self, outputs: Pair) -> Pair:
         """Returns the rows and columns, padding included, that this many outputs read."""
@@ -181,11 +181,11 @@ class Convolution(Spatial):
     output_zero_point: int
     form: OperandForm = "plain"
     input_excess: int = 0
-    """What its kernel wants added to each input."""
+    """The offset that its kernel wants added to each stored input."""
 
     @property
     def depthwise(self) -> bool:
-        return self.weights.shape[3] == 1 != self.input_shape[2]
+        return self.weights.shape[3] == 1 and self.input_shape[2] > 1
 
     @property
     def group_channels(self) -> int:
@@ -203,10 +203,10 @@ class Convolution(Spatial):
     @property
     def padded_share(self) -> float:
         """The share of its products that meet the padding to the left or right."""
-        size, stride, dilation, _ = (pair[1] for pair in astuple(self.footprint))
-        columns = np.add.outer(stride * np.arange(self.extent[1]), dilation * np.arange(size))
-        inside = columns - self.footprint.padding[1]
-        return float(np.mean((inside < 0) | (inside >= self.input_shape[1])))
+        footprint = self.footprint
+        starts = footprint.stride[1] * np.arange(self.extent[1]) - footprint.padding[1]
+        columns = np.add.outer(starts, footprint.dilation[1] * np.arange(footprint.size[1]))
+        return float(np.mean((columns < 0) | (columns >= self.input_shape[1])))
 
 
 @dataclass(eq=False)
@@ -224,14 +224,16 @@ class Pool(Spatial):
 
 @dataclass(frozen=True)
 class Layout:
-    """Strides are in elements. Channels come in pairs, which need not be evenly spaced."""
+    """How an image lies in memory. Strides are in elements, and channels come in pairs."""
 
     dtype: str
     size: int
     row: int
     column: int
     pair: int
+    """The stride from one pair of channels to the next."""
     odd: int
+    """The stride from a pair's first channel to its second."""
     origin: int = 0
     """Where the first element that is not padding lies."""
     excess: int = 0
@@ -271,19 +273,19 @@ def operand_layout(
     planes = planes or node.input_shape[2]
     dtype = "float32" if node.result.is_float else "int16"
     if node.weights.shape[3] == 1:
-        row, column = columns + columns % 2, 1
-        size, pair, odd = planes * rows * row, 2 * rows * row, rows * row
+        row = columns + columns % 2
+        plane = rows * row
+        layout = Layout(dtype, planes * plane, row, column=1, pair=2 * plane, odd=plane)
     elif node.result.is_float:
-        row, column, pair, odd = planes * columns, 1, 2 * columns, columns
-        size = rows * row
+        row = planes * columns
+        layout = Layout(dtype, rows * row, row, column=1, pair=2 * columns, odd=columns)
     elif node.form == "plain":
-        row, column, pair, odd = planes * columns, planes, 2, 1
-        size = rows * row
+        layout = plain_layout(dtype, rows, columns, planes)
     else:
-        row, column, pair, odd = (planes + planes % 2) * columns, 2, 2 * columns, 1
-        size = rows * row
-    origin = footprint.padding[0] * row + footprint.padding[1] * column
-    return Layout(dtype, size, row, column, pair, odd, origin, node.input_excess)
+        row = (planes + planes % 2) * columns
+        layout = Layout(dtype, rows * row, row, column=2, pair=2 * columns, odd=1)
+    origin = layout.offset(*footprint.padding, channel=0)
+    return replace(layout, origin=origin, excess=node.input_excess)
 
 
 def merge_loops(loops: Iterable[tuple[int, int, int]]) -> tuple[tuple[int, int, int], ...]:
@@ -300,7 +302,7 @@ def merge_loops(loops: Iterable[tuple[int, int, int]]) -> tuple[tuple[int, int, 
 def block_copies(
     source: Layout, destination: Layout, rows: int, columns: int, channels: int
 ) -> list[Copy]:
-    """Copies of a block that starts at an even channel of any layout that keeps pairs."""
+    """Returns the copies that move a block of pixels, from an even channel on, between layouts."""
     pixels = [(rows, source.row, destination.row), (columns, source.column, destination.column)]
     if source.pair == 2 * source.odd and destination.pair == 2 * destination.odd:
         return [Copy(0, 0, merge_loops([*pixels, (channels, source.odd, destination.odd)]))]

@@ -19,9 +19,9 @@ def render(path: str, **values: Any) -> str:
 
 
 def render_prefixed(path: str, macro_prefix: str, **values: Any) -> str:
-    """Renders C whose macros all start with a prefix, since SDKs define names such as KERNEL.
+    """Renders C, and puts a prefix on every macro that it defines.
 
-    Templates use the short names, which are easier to read.
+    SDKs define names such as KERNEL too. The templates keep the short names, to be easier to read.
     """
     text = render(path, **values)
     macros = set(re.findall(r"^#define (\w+)", text, re.MULTILINE))
@@ -37,7 +37,7 @@ def _literal(number: float) -> str:
 
 
 def _initialiser(values: Any) -> str:
-    """An array's elements, exactly, in indented lines."""
+    """Returns an array's elements as exact C literals, in indented lines."""
     array = np.asarray(values).ravel()
     words = array.tolist()
     if array.dtype == np.float32:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from soundstudy.compiler.cores.timing import (
     CorePipeline,
     Instruction,
+    InstructionCounts,
     Kind,
-    Tally,
     decode,
     reordered,
 )
 
 INPUT_POINTER, RECORD_POINTER, OUTPUT_POINTER, TEMPORARY = "r0", "r1", "r2", "r3"
-# A kernel's frame has this many words for parked registers, and as many again for sums.
+# A kernel's frame has this many words for spilled registers, and as many again for sums.
 STACK_SLOTS = 8
 FRAME_BYTES = 8 * STACK_SLOTS
 _LOW_REGISTERS = {f"r{number}" for number in range(8)}
@@ -29,11 +29,11 @@ class Line(NamedTuple):
     text: str
     nbytes: int
     pinned: bool
-    """Nothing may be moved past it, as it reads the flags or sets them for another."""
+    """Whether it must keep its place, because it reads the flags or sets them for another."""
 
 
 @dataclass
-class Stretch:
+class BasicBlock:
     """Lines with no label or branch among them."""
 
     repeats: int
@@ -44,18 +44,24 @@ class Stretch:
 
 
 class Assembler:
-    """Offsets are in bytes from a pointer's value on entry, as of the first turn of all loops."""
+    """Collects a kernel's instructions.
+
+    Callers give offsets in bytes from a pointer's value on entry, as of the first turn of all
+    loops. `positions` holds how far each pointer has moved since then.
+    """
 
     def __init__(self, core: type[CorePipeline], record_in_flash: bool) -> None:
         self.core, self.record_in_flash = core, record_in_flash
         self.nbytes = 0
         self.box_bytes: list[int] = []
         self.positions = dict.fromkeys((INPUT_POINTER, RECORD_POINTER, OUTPUT_POINTER), 0)
-        self.stretches, self._routines, self._slots = [Stretch(1)], list[Stretch](), 0
+        self.blocks = [BasicBlock(repeats=1)]
+        self._routines: list[BasicBlock] = []
+        self._slots = 0  # of the stack, that hold spilled registers
         self._labels = itertools.count(1)
 
     def emit(self, text: str, nbytes: int = 4, pinned: bool = False) -> None:
-        self.stretches[-1].lines.append(Line(text, nbytes, pinned))
+        self.blocks[-1].lines.append(Line(text, nbytes, pinned))
         self.nbytes += nbytes
 
     def constant(self, register: str, value: int) -> None:
@@ -64,14 +70,19 @@ class Assembler:
             self.emit(f"movt {register}, #{value >> 16 & 0xFFFF}")
 
     def add(self, result: str, source: str, amount: int) -> None:
-        name, rest = "add" if amount > 0 else "sub", abs(amount)
+        name = "add" if amount > 0 else "sub"
+        rest = abs(amount)
         if result == source and 0 < rest < 256:
             self.emit(f"{name}s {result}, #{rest}", 2)
             return
-        while rest:
-            part = rest if rest < 4096 else rest & 0xFF << rest.bit_length() - 8
-            self.emit(f"{name}{'w' * (rest < 4096)} {result}, {source}, #{part}")
-            source, rest = result, rest - part
+        # An immediate has either 12 bits, or 8 bits at any shift.
+        while rest >= 4096:
+            top_byte = rest & (0xFF << (rest.bit_length() - 8))
+            self.emit(f"{name} {result}, {source}, #{top_byte}")
+            source = result
+            rest -= top_byte
+        if rest:
+            self.emit(f"{name}w {result}, {source}, #{rest}")
 
     def point(self, pointer: str, offset: int) -> None:
         self.add(pointer, pointer, offset - self.positions[pointer])
@@ -89,7 +100,7 @@ class Assembler:
             self.point(pointer, offset - offset % 4)
         offset -= self.positions[pointer]
         is_short = register in _LOW_REGISTERS and 0 <= offset <= highest_short
-        self.emit(f"{name} {register}, [{pointer}, #{offset}]", 4 - 2 * is_short)
+        self.emit(f"{name} {register}, [{pointer}, #{offset}]", 2 if is_short else 4)
 
     def load(self, register: str, pointer: str, offset: int) -> None:
         self.access("vldr" if register[0] == "s" else "ldr", register, pointer, offset)
@@ -98,9 +109,10 @@ class Assembler:
         self.access({1: "strb", 2: "strh", 4: "str"}[item_bytes], register, OUTPUT_POINTER, offset)
 
     @contextmanager
-    def parked(self, register: str, back_in: str = "") -> Iterator[None]:
-        """Lends a register out, and restores it from the stack afterwards."""
-        place, nbytes = f"[sp, #{4 * self._slots}]", 2 if register in _LOW_REGISTERS else 4
+    def spilled(self, register: str, back_in: str = "") -> Iterator[None]:
+        """Saves a register on the stack, and restores it afterwards, or else loads `back_in`."""
+        place = f"[sp, #{4 * self._slots}]"
+        nbytes = 2 if register in _LOW_REGISTERS else 4
         self._slots += 1
         assert self._slots <= STACK_SLOTS
         self.emit(f"str {register}, {place}", nbytes)
@@ -114,17 +126,18 @@ class Assembler:
         if count == 1:
             yield
             return
-        counted, starts, label = next(iter(steps)), dict(self.positions), next(self._labels)
-        repeats = self.stretches[-1].repeats
+        counted = next(iter(steps))  # the loop ends when this pointer reaches its last value
+        starts, label = dict(self.positions), next(self._labels)
+        repeats = self.blocks[-1].repeats
         self.add(TEMPORARY, counted, count * steps[counted])
-        with self.parked(TEMPORARY):
-            self.stretches.append(Stretch(repeats * count, label))
+        with self.spilled(TEMPORARY):
+            self.blocks.append(BasicBlock(repeats * count, label))
             yield
             for pointer, start in starts.items():
                 self.point(pointer, start + steps.get(pointer, 0))
         self.emit(f"cmp {counted}, {TEMPORARY}", 2, pinned=True)
-        self.stretches[-1].branch = label
-        self.stretches.append(Stretch(repeats))
+        self.blocks[-1].branch = label
+        self.blocks.append(BasicBlock(repeats))
         self.nbytes += 4
         for pointer, step in steps.items():
             self.positions[pointer] += (count - 1) * step
@@ -133,69 +146,71 @@ class Assembler:
     def until(self, pointer: str, end: str) -> Iterator[None]:
         """Repeats its body, which moves `pointer`, until that equals the word at `end`."""
         label = next(self._labels)
-        self.stretches.append(Stretch(1, label))
+        self.blocks.append(BasicBlock(1, label))
         yield
         self.emit(f"ldr {TEMPORARY}, {end}", 2, pinned=True)
         self.emit(f"cmp {pointer}, {TEMPORARY}", 2, pinned=True)
-        self.stretches[-1].branch = label
-        self.stretches.append(Stretch(1))
+        self.blocks[-1].branch = label
+        self.blocks.append(BasicBlock(1))
 
     @contextmanager
     def routine(self, calls: int, steps: dict[str, int]) -> Iterator[Callable[[], None]]:
-        """Puts its body after the kernel, and yields what calls it. A call overwrites `lr`."""
-        caller, starts, label = self.stretches, dict(self.positions), next(self._labels)
+        """Makes its body a subroutine, and yields what emits a call. A call overwrites `lr`."""
+        caller, starts, label = self.blocks, dict(self.positions), next(self._labels)
 
         def call() -> None:
             self.emit(f"bl {label}f", pinned=True)
             for pointer, step in steps.items():
                 self.positions[pointer] += step
 
-        self.stretches = [Stretch(caller[-1].repeats * calls, label)]
-        with self.parked("lr", back_in="pc"):
+        self.blocks = [BasicBlock(caller[-1].repeats * calls, label)]
+        with self.spilled("lr", back_in="pc"):
             yield call
             for pointer, start in starts.items():
                 self.point(pointer, start + steps.get(pointer, 0))
-        self._routines += self.stretches
-        self.stretches, self.positions = caller, starts
+        self._routines += self.blocks
+        self.blocks, self.positions = caller, starts
 
     def least_cycles(self) -> float:
         """Returns a quick estimate of what `finish` counts."""
         cycles: float = self._call_cycles()
-        for stretch in self.stretches + self._routines:
-            heads = [line.text[:3] for line in stretch.lines]
+        for block in self.blocks + self._routines:
+            heads = [line.text[:3] for line in block.lines]
             is_load = [head in ("ldr", "vld") for head in heads]
             multiplies = sum(map(heads.count, ("sml", "smm", "smu", "mul", "vmu", "vad")))
             bursts = sum(loads for loads, _ in itertools.groupby(is_load))
             others = len(heads) - sum(is_load) - multiplies + 2 * heads.count("ldm")
-            tally = Tally(multiplies, sum(is_load), bursts, others)
-            branch = 0 if stretch.branch is None else 1 + self.core.taken_cycles[0]
-            cycles += stretch.repeats * (self.core.least_cycles(tally) + branch)
+            counts = InstructionCounts(multiplies, sum(is_load), bursts, others)
+            branch = 0 if block.branch is None else 1 + self.core.taken_cycles[0]
+            cycles += block.repeats * (self.core.least_cycles(counts) + branch)
         return cycles
 
     def finish(self) -> tuple[list[str], int]:
         """Returns the assembly in the order that suits the core, and its cycles."""
         texts: list[str] = []
         cycles, offset, labels = self._call_cycles(), 0, {}
-        for stretch in self.stretches + self._routines:
-            if stretch.label is not None:
-                texts += [".balign 4", f"{stretch.label}:"]
-                labels[stretch.label] = offset = offset + offset % 4
-            run = self.aligned(self._ordered(stretch.lines), offset)
-            cycles += stretch.repeats * sum(self.core.cycles(run, offset))
+        for block in self.blocks + self._routines:
+            if block.label is not None:
+                texts += [".balign 4", f"{block.label}:"]
+                labels[block.label] = offset = offset + offset % 4
+            run = self.aligned(self._ordered(block.lines), offset)
+            cycles += block.repeats * sum(self.core.cycles(run, offset))
             texts += map(self.spelt, run)
             offset += sum(instruction.nbytes for instruction in run)
-            if stretch.branch is not None:
-                for line in self.branch(stretch.branch, offset - labels[stretch.branch]):
+            if block.branch is not None:
+                for line in self.branch(block.branch, offset - labels[block.branch]):
                     texts.append(line.text)
                     offset += line.nbytes
-                cycles += stretch.repeats * (1 + self.core.taken_cycles[0])
+                cycles += block.repeats * (1 + self.core.taken_cycles[0])
         return texts, cycles
 
     def branch(self, label: int, distance: int) -> list[Line]:
-        is_short = distance <= _SHORT_BRANCH_BYTES
-        return [Line(f"bne.{'n' if is_short else 'w'} {label}b", 4 - 2 * is_short, True)]
+        if distance <= _SHORT_BRANCH_BYTES:
+            return [Line(f"bne.n {label}b", 2, pinned=True)]
+        return [Line(f"bne.w {label}b", 4, pinned=True)]
 
     def spelt(self, instruction: Instruction) -> str:
+        """Returns an instruction's text, with the suffix that fixes its type or its width."""
         name, operands = instruction.name, instruction.operands
         if instruction.kind is Kind.FLOAT or (name == "vmov" and "r" not in operands):
             name += ".f32"
@@ -225,7 +240,7 @@ class Assembler:
     def _call_cycles(self) -> int:
         returns = (s for s in self._routines if s.lines and s.lines[-1].text.startswith("ldr pc"))
         there, _, back = self.core.taken_cycles
-        return (there + back) * sum(stretch.repeats for stretch in returns)
+        return (there + back) * sum(block.repeats for block in returns)
 
     def _ordered(self, lines: list[Line]) -> list[Instruction]:
         run: list[Instruction] = []

@@ -1,4 +1,4 @@
-"""The Core seam: all that the compiler, the toolchain and the emulator know of a processor."""
+"""Describes each processor core to the compiler, the toolchain and the emulator."""
 
 from dataclasses import dataclass, field
 
@@ -15,25 +15,13 @@ class InstructionSet:
     """Cores that can run the same kernels."""
 
     name: str
-    condition: str
-    """True in the preprocessor of a C compiler that builds for such a core."""
     writers: tuple[type[Writer], ...]
     winograd_writer: type[Writer] | None = None
 
 
-_LITTLE_ENDIAN = "!defined(__ARM_BIG_ENDIAN)"
-DSP = InstructionSet(
-    "dsp",
-    f"defined(__ARM_FEATURE_DSP) && __ARM_ARCH_PROFILE == 'M' && {_LITTLE_ENDIAN}",
-    (DspWriter, FloatWriter),
-    WinogradWriter,
-)
-THUMB1 = InstructionSet(
-    "thumb1",
-    f"(defined(__ARM_ARCH_6M__) || defined(__ARM_ARCH_8M_BASE__)) && {_LITTLE_ENDIAN}",
-    (Thumb1Writer,),
-)
-PLAIN_C = InstructionSet("c", "1", ())
+DSP = InstructionSet("dsp", (DspWriter, FloatWriter), WinogradWriter)
+THUMB1 = InstructionSet("thumb1", (Thumb1Writer,))
+PLAIN_C = InstructionSet("c", ())
 
 
 @dataclass(frozen=True)
@@ -68,8 +56,10 @@ class Core:
     def zig_flags(self, fpu: bool) -> list[str]:
         """Unaligned accesses are ruled out, as some cores fault on them and the rest are slowed."""
         features = f"+{self.zig_fpu}" if fpu else "+soft_float"
-        features += "+strict_align" + "+dsp" * (self.instruction_set is DSP)
-        target = "thumb-freestanding-eabi" + "hf" * fpu
+        features += "+strict_align"
+        if self.instruction_set is DSP:
+            features += "+dsp"
+        target = "thumb-freestanding-eabihf" if fpu else "thumb-freestanding-eabi"
         return ["-target", target, f"-mcpu={self.gcc_cpu.replace('-', '_')}{features}"]
 
 
@@ -121,7 +111,7 @@ ANY_CORE = Core("any other core", PLAIN_C, timing.CortexM4)
 
 @dataclass(frozen=True)
 class FlashCosts:
-    """What the search knows of the flash that holds code and weights. The default never stalls."""
+    """The stalls of the flash that holds code and weights, as the compiler estimates them."""
 
     code_cache_bytes: int = 0
     code_cycles_per_byte: float = 0

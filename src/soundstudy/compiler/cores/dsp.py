@@ -1,7 +1,6 @@
 """Writes int8 kernels for cores with Arm's DSP extension."""
 
 import itertools
-from dataclasses import astuple
 
 from soundstudy.compiler.cores.assembler import (
     INPUT_POINTER,
@@ -11,12 +10,7 @@ from soundstudy.compiler.cores.assembler import (
 )
 from soundstudy.compiler.cores.kernel import Ready, Writer
 from soundstudy.compiler.cores.records import Rescaling, rescales_quickly
-from soundstudy.compiler.cores.tiles import (
-    InTurn,
-    Product,
-    Storage,
-    Tile,
-)
+from soundstudy.compiler.cores.tiles import InTurn, Product, Storage, Tile
 from soundstudy.compiler.nodes import Convolution
 
 _PADDING_WORTH_SKIPPING = 0.05
@@ -41,7 +35,7 @@ class DspWriter(Writer):
     def input_excess(node: Convolution) -> int:
         """Padding that is stored as zero can be skipped, which pays in a narrow image."""
         is_worth_it = node.weights.shape[3] > 1 and node.padded_share >= _PADDING_WORTH_SKIPPING
-        return 128 * (node.input_zero_point == -128 and is_worth_it)
+        return 128 if is_worth_it and node.input_zero_point == -128 else 0
 
     def needed(self, products: tuple[Product, ...], start: int) -> tuple[Product, ...]:
         source, loops = self.source, self.taps.loops
@@ -77,19 +71,16 @@ class DspWriter(Writer):
         """Returns the register that holds two of a word's four weights as halfwords."""
         weight = self.spare(0) if self.reserved else word
         if self.widened.get(weight) != (word, part):
-            self.code.emit(f"sxtb16 {weight}, {word}" + ", ror #8" * part)
+            rotation = ", ror #8" if part else ""
+            self.code.emit(f"sxtb16 {weight}, {word}{rotation}")
             self.widened[weight] = word, part
         return weight
 
     def compute(self, tile: Tile, start: int, outputs: list[int], item_bytes: int) -> None:
-        with self.code.parked(OUTPUT_POINTER):
+        with self.code.spilled(OUTPUT_POINTER):
             self.accumulate(tile, start)
             self.rescale_all()
         self.store_all(outputs, item_bytes)
-
-    def store_all(self, outputs: list[int], item_bytes: int) -> None:
-        for offset, total in sorted(zip(outputs, self.sums, strict=True)):
-            self.code.store(total, offset, item_bytes)
 
     @property
     def free(self) -> tuple[str, ...]:
@@ -100,7 +91,7 @@ class DspWriter(Writer):
         if len(self.free) >= 4 or self.values.common_shift:
             self.rescale_with(self.free)
             return
-        with self.code.parked(INPUT_POINTER):
+        with self.code.spilled(INPUT_POINTER):
             self.rescale_with((*self.free, INPUT_POINTER))
 
     def rescale_with(self, free: tuple[str, ...]) -> None:
@@ -141,9 +132,11 @@ class DspWriter(Writer):
         self.code.emit(f"{'asr' if is_high else 'lsl'} {total}, {total}, {bits}")
 
     def double(self) -> None:
-        for above in self.sums[1::2] if self.stacked else ():
-            self.code.emit(f"asr {above}, {above}, #7")
-        for total in self.sums[:: 1 + self.stacked]:
+        """Doubles each sum. The higher of two stacked sums is also divided by 256."""
+        if self.stacked:
+            for above in self.sums[1::2]:
+                self.code.emit(f"asr {above}, {above}, #7")
+        for total in self.sums[::2] if self.stacked else self.sums:
             self.code.emit(f"add {total}, {total}", 2)
 
     def rescale(self, total: str, held: tuple[str, ...]) -> None:
@@ -207,16 +200,17 @@ class WinogradWriter(DspWriter):
 
     @staticmethod
     def accepts(node: Convolution) -> bool:
-        size, stride, dilation, _ = (pair[0] for pair in astuple(node.footprint))
-        suits = (size, stride, dilation) == (3, 1, 1) and node.extent[0] > 1
-        mixes = not node.result.is_float and node.weights.shape[3] > 1
-        return suits and mixes and rescales_quickly(node)
+        footprint = node.footprint
+        down_the_rows = footprint.size[0], footprint.stride[0], footprint.dilation[0]
+        if down_the_rows != (3, 1, 1) or node.extent[0] <= 1:
+            return False
+        return not node.result.is_float and node.weights.shape[3] > 1 and rescales_quickly(node)
 
     def compute(self, tile: Tile, start: int, outputs: list[int], item_bytes: int) -> None:
         code, weights = self.code, 4 * self.channels * self.values.header_words
         steps = {INPUT_POINTER: 2 * self.source.row, RECORD_POINTER: self.taps.nbytes}
         slots = {total: f"[sp, #{4 * (STACK_SLOTS + at)}]" for at, total in enumerate(self.sums)}
-        with code.parked(OUTPUT_POINTER):
+        with code.spilled(OUTPUT_POINTER):
             self.load_bias(is_shared_at_once=True)
             with code.routine(4, steps) as add_next_row:
                 self.sum_taps(tile, start, weights)
@@ -232,7 +226,7 @@ class WinogradWriter(DspWriter):
             code.point(RECORD_POINTER, 0)
             self.rescale_all()
         self.store_all(outputs, item_bytes)
-        with code.parked(OUTPUT_POINTER):
+        with code.spilled(OUTPUT_POINTER):
             for total, slot in slots.items():
                 code.emit(f"ldr {total}, {slot}")
             code.point(RECORD_POINTER, 3 * self.taps.nbytes)

@@ -4,10 +4,7 @@ import math
 
 import numpy as np
 
-from soundstudy.compiler.cores.assembler import (
-    FRAME_BYTES,
-    TEMPORARY,
-)
+from soundstudy.compiler.cores.assembler import FRAME_BYTES, TEMPORARY
 from soundstudy.compiler.cores.kernel import Ready, Writer
 from soundstudy.compiler.cores.tiles import InTurn, Storage, Tile
 from soundstudy.compiler.nodes import Convolution
@@ -24,6 +21,7 @@ class FloatWriter(Writer):
     in_turn = InTurn.ACCUMULATOR
     reserved = 2
     pending: tuple[str, str] | None = None
+    """An accumulator, and the register with a product that has yet to be added to it."""
 
     @staticmethod
     def accepts(node: Convolution) -> bool:
@@ -49,14 +47,17 @@ class FloatWriter(Writer):
     def multiply(self, ready: Ready) -> None:
         """VMUL and VADD take a cycle less than VMLA, provided that each sum trails by one."""
         for product, source, weight in ready:
-            result = self.spare(self.pending is not None and self.pending[1] == self.spare(0))
+            result = self.spare(0)
+            if self.pending and self.pending[1] == result:
+                result = self.spare(1)
             self.code.emit(f"vmul {result}, {source}, {weight}")
-            self.finish_run()
+            self.finish_unrolled()
             self.pending = self.sums[product.accumulator], result
 
-    def finish_run(self) -> None:
+    def finish_unrolled(self) -> None:
         if self.pending:
-            (total, product), self.pending = self.pending, None
+            total, product = self.pending
+            self.pending = None
             self.code.emit(f"vadd {total}, {self.addend(total)}, {product}")
 
     def compute(self, tile: Tile, start: int, outputs: list[int], item_bytes: int) -> None:

@@ -3,6 +3,7 @@
 Its arguments are the input, the channels' record and the output.
 """
 
+import itertools
 import math
 from contextlib import ExitStack
 
@@ -20,16 +21,17 @@ from soundstudy.compiler.cores.tiles import (
     InTurn,
     Product,
     Reduction,
-    Run,
     Storage,
     Tile,
+    Unrolled,
     boxes,
     schedule,
 )
-from soundstudy.compiler.cores.timing import CorePipeline, Tally
+from soundstudy.compiler.cores.timing import CorePipeline, InstructionCounts
 from soundstudy.compiler.nodes import Convolution, Layout, OperandForm, Pair
 
 Ready = list[tuple[Product, str, str]]
+"""Products whose operands are loaded, each with its input's and its weight's register."""
 # With r9 left alone. The first three never hold a sum.
 _WITHOUT_R9 = ("r2", "r3", "lr", *(f"r{number}" for number in range(4, 13) if number != 9))
 
@@ -70,8 +72,9 @@ class Writer:
         self.storage, self.channels = taps.body.storage, taps.body.tile.channels
         self.code = self.assembler(core, record_in_flash=not self.storage.copied)
         self.sums: list[str] = []
-        self.has_whole_rows = self.knows_columns = False
-        """The second holds while the code at hand always runs on the same columns."""
+        self.has_whole_rows = False
+        self.knows_columns = False
+        """Whether the code at hand always runs on the same columns of the image."""
         self.widened: dict[str, tuple[str, int]] = {}
         """Registers that hold widened weights, each with their word's register and its part."""
         self.unset: dict[str, str] = {}
@@ -92,7 +95,7 @@ class Writer:
         return 0
 
     @staticmethod
-    def step_tally(tile: Tile, storage: Storage) -> Tally | None:
+    def step_counts(tile: Tile, storage: Storage) -> InstructionCounts | None:
         """Returns the instructions for one product of each sum, unless `schedule` shares loads."""
         return None
 
@@ -117,16 +120,20 @@ class Writer:
     def multiply(self, ready: Ready) -> None:
         raise NotImplementedError
 
-    def finish_run(self) -> None:
+    def finish_unrolled(self) -> None:
         """Completes whatever `multiply` has left for later."""
 
     def compute(self, tile: Tile, start: int, outputs: list[int], item_bytes: int) -> None:
+        """Writes one tile. `start` and `outputs` are the offsets of its input and outputs."""
         raise NotImplementedError
 
     def box(self, box: Box) -> None:
-        (top, left), tile, code, target = box.corner, box.tile, self.code, self.target
+        """Writes the loops over a rectangle of equal tiles."""
+        top, left = box.corner
+        tile, code, target = box.tile, self.code, self.target
         down, across = (stride * self.source.item_bytes for stride in self.taps.body.pixel_strides)
-        start, item_bytes = top * down + left * across, target.item_bytes
+        start = top * down + left * across
+        item_bytes = target.item_bytes
         outputs = [
             target.offset(self.rows_per_sum * (top + row), left + column, channel) * item_bytes
             for row, column in tile.pixels
@@ -134,16 +141,17 @@ class Writer:
         ]
         code.point(INPUT_POINTER, start)
         code.point(OUTPUT_POINTER, outputs[0])
-        steps = [
-            {INPUT_POINTER: size * read, OUTPUT_POINTER: size * written * item_bytes}
-            for size, read, written in (
-                (tile.rows, down, self.rows_per_sum * target.row),
-                (tile.columns, across, target.column),
-            )
-        ]
+        steps_down = {
+            INPUT_POINTER: tile.rows * down,
+            OUTPUT_POINTER: tile.rows * self.rows_per_sum * target.row * item_bytes,
+        }
+        steps_across = {
+            INPUT_POINTER: tile.columns * across,
+            OUTPUT_POINTER: tile.columns * target.column * item_bytes,
+        }
         self.sums = list(self.registers[-math.prod(tile) :])
         self.knows_columns = self.has_whole_rows and box.counts[1] == 1
-        with code.loop(box.counts[0], steps[0]), code.loop(box.counts[1], steps[1]):
+        with code.loop(box.counts[0], steps_down), code.loop(box.counts[1], steps_across):
             self.compute(tile, start, outputs, item_bytes)
 
     def accumulate(self, tile: Tile, start: int) -> None:
@@ -154,54 +162,53 @@ class Writer:
     def load_bias(self, is_shared_at_once: bool) -> None:
         # The last pixel is the last to need the bias, so the others can read it from there.
         leaders = self.sums[-self.channels :]
-        self.unset = {
-            s: leaders[at % self.channels] for at, s in enumerate(self.sums[: -self.channels])
-        }
+        others = self.sums[: -self.channels]
+        self.unset = dict(zip(others, itertools.cycle(leaders)))
         for channel, register in enumerate(leaders):
             self.code.load(register, RECORD_POINTER, 4 * channel)
-        for leader in leaders if is_shared_at_once else ():
-            self.share_bias(leader)
+        if is_shared_at_once:
+            self.share_all_biases()
 
     def sum_taps(self, tile: Tile, start: int, weights: int) -> None:
-        code, taps = self.code, self.taps
-        *outer, innermost = (
-            (
-                loop.turns,
-                {
-                    RECORD_POINTER: taps.step_bytes(level),
-                    INPUT_POINTER: loop.input_stride * self.source.item_bytes,
-                },
-            )
-            for level, loop in enumerate(taps.loops)
-        )
-        with ExitStack() as stack:
-            for turns, steps in outer:
-                stack.enter_context(code.loop(turns, steps))
-            turns, steps = innermost
-            with code.loop(turns, steps):
-                self.run(taps.body, tile, start, weights)
+        """`start` and `weights` are the offsets of the tile's first input and first weight."""
+        taps = self.taps
+        with ExitStack() as outer_loops:
+            for level, loop in enumerate(taps.loops[:-1]):
+                outer_loops.enter_context(self.code.loop(loop.turns, self.loop_steps(level)))
+            turns = taps.loops[-1].turns
+            steps = self.loop_steps(len(taps.loops) - 1)
+            with self.code.loop(turns, steps):
+                self.unrolled(taps.body, tile, start, weights)
             start += turns * steps[INPUT_POINTER]
-            self.run(taps.tail, tile, start, weights + turns * steps[RECORD_POINTER])
+            weights += turns * steps[RECORD_POINTER]
+            self.unrolled(taps.tail, tile, start, weights)
         # A pixel that reads only padding has had no product to take its bias with.
-        for leader in self.sums[-self.channels :]:
-            self.share_bias(leader)
+        self.share_all_biases()
+
+    def loop_steps(self, level: int) -> dict[str, int]:
+        """Returns how many bytes the pointers move in one turn of a loop over taps."""
+        return {
+            RECORD_POINTER: self.taps.step_bytes(level),
+            INPUT_POINTER: self.taps.loops[level].input_stride * self.source.item_bytes,
+        }
 
     def needed(self, products: tuple[Product, ...], start: int) -> tuple[Product, ...]:
         """Leaves out the products that are known to be zero."""
         return products
 
-    def run(self, run: Run, tile: Tile, start: int, weights: int) -> None:
+    def unrolled(self, taps: Unrolled, tile: Tile, start: int, weights: int) -> None:
+        """Writes the loads and multiplications of some taps, without a loop."""
         names = self.registers[: len(self.registers) - len(self.sums) - self.reserved]
-        for batch in schedule(self.needed(run.products(tile), start), len(names), self.in_turn):
+        for batch in schedule(self.needed(taps.products(tile), start), len(names), self.in_turn):
             # Inputs go first, since a load from RAM does not pipeline behind one from flash.
             for (kind, word), number in sorted(batch.loads, key=lambda load: load[0][0]):
-                pointer, base = (
-                    (INPUT_POINTER, start) if kind == INPUT else (RECORD_POINTER, weights)
-                )
                 self.forget_widened(names[number])
-                self.code.load(names[number], pointer, base + 4 * word)
+                if kind == INPUT:
+                    self.code.load(names[number], INPUT_POINTER, start + 4 * word)
+                else:
+                    self.code.load(names[number], RECORD_POINTER, weights + 4 * word)
             self.multiply([(product, names[a], names[b]) for product, a, b in batch.products])
-        self.finish_run()
+        self.finish_unrolled()
 
     def forget_widened(self, word: str) -> None:
         self.widened = {name: made for name, made in self.widened.items() if made[0] != word}
@@ -213,7 +220,16 @@ class Writer:
         for register in [r for r, source in self.unset.items() if source == leader]:
             self.code.emit(f"{self.move} {register}, {self.unset.pop(register)}")
 
+    def share_all_biases(self) -> None:
+        for leader in self.sums[-self.channels :]:
+            self.share_bias(leader)
+
+    def store_all(self, outputs: list[int], item_bytes: int) -> None:
+        for offset, total in sorted(zip(outputs, self.sums, strict=True)):
+            self.code.store(total, offset, item_bytes)
+
     def addend(self, register: str) -> str:
+        """Returns the register that holds an accumulator's sum so far, or else its bias."""
         self.share_bias(register)
         return self.unset.pop(register, register)
 

@@ -46,20 +46,21 @@ class Constants:
 
     @property
     def header_words(self) -> int:
-        """For each channel."""
+        """The words of bias and rescaling that each channel has in a record."""
         return 1 + self.rescaling_words.shape[1]
 
     def stacked(self, channels: int) -> bool:
-        """A halfword of two int8 weights, taken whole, is 256 times one plus the other.
+        """Whether a tile of this many channels sums them in pairs.
 
-        Using it so saves widening the first. Its neighbour's sum is subtracted once, at the end,
-        which needs the sums to fit 24 bits.
+        A halfword of two int8 weights, taken whole, is 256 times one plus the other. Multiplying
+        by it saves widening the first. The other's sum is subtracted once, at the end, which needs
+        the sums to fit 24 bits.
         """
         return self.stackable and channels % 2 == 0
 
 
 def constants(node: Convolution, source: Layout, storage: Storage, excess: int = 0) -> Constants:
-    """`excess` is that of the layout that the results go to."""
+    """Returns a layer's constants. `excess` is that of the layout that its results go to."""
     weights = node.weights.transpose(0, 1, 3, 2)
     if node.result.is_float:
         no_words = np.empty((node.channels, 0), np.int64)
@@ -84,9 +85,12 @@ def constants(node: Convolution, source: Layout, storage: Storage, excess: int =
 
 
 def _rescaled(node: Convolution, weights: NDArray[Any], storage: Storage, excess: int) -> Constants:
-    bias, (multiplier, shift) = node.bias.copy(), np.array(node.scales, np.int64).T
+    """Chooses the quickest rescaling that is exact for the layer's scales and largest sums."""
+    bias = node.bias.copy()
+    multiplier, shift = np.array(node.scales, np.int64).T
     _simplify_dead_channels(node, weights, bias, multiplier, shift)
-    largest_sum, right = 128 * np.abs(weights).sum(axis=1) + np.abs(bias), np.maximum(-shift, 0)
+    largest_sum = 128 * np.abs(weights).sum(axis=1) + np.abs(bias)
+    right = np.maximum(-shift, 0)
     if node.form == "pairs":
         bias -= node.input_excess * weights.sum(axis=1)
     if right.min() < 1 or right.max() > _MAX_QUICK_SHIFT or largest_sum.max() >= 2**30:
@@ -100,16 +104,17 @@ def _rescaled(node: Convolution, weights: NDArray[Any], storage: Storage, excess
     # Above the zero point, TFLite Micro's two roundings are one, with a second small constant.
     common = int(right.max()) + 1
     raised = common + 1 - right
-    fits = raised.max() <= 8 - storage.winograd and (largest_sum << raised).max() < 2**31
+    most_raised = 7 if storage.winograd else 8
+    fits = raised.max() <= most_raised and (largest_sum << raised).max() < 2**31
     if fits and node.clamp[0] >= node.output_zero_point:
-        rounding = (half_above_zero_point << common - 1) + (1 << raised - 2)
+        rounding = (half_above_zero_point << (common - 1)) + (1 << (raised - 2))
         if storage.narrow:
             words = np.column_stack([multiplier, rounding, raised])
             return Constants(weights, bias, words, Rescaling.RAISED, common, stackable)
         words = np.column_stack([multiplier, rounding])
         weights, bias = weights << raised[:, None], bias << raised
         return Constants(weights, bias, words, Rescaling.COMMON_SHIFT, common)
-    words = np.column_stack([multiplier, right, half_above_zero_point << right - 1])
+    words = np.column_stack([multiplier, right, half_above_zero_point << (right - 1)])
     if storage.narrow:
         return Constants(weights, bias, words, Rescaling.QUICK, stackable=stackable)
     return Constants(2 * weights, 2 * bias, words, Rescaling.DOUBLED)
@@ -118,7 +123,8 @@ def _rescaled(node: Convolution, weights: NDArray[Any], storage: Storage, excess
 def rescales_quickly(node: Convolution) -> bool:
     """Returns whether an int8 layer's scales and sums are in the usual range."""
     weights = node.weights.reshape(node.channels, -1).astype(np.int64)
-    return _rescaled(node, weights, Storage(True, False), 0).rescaling is not Rescaling.GENERAL
+    values = _rescaled(node, weights, Storage(packed=True, copied=False), excess=0)
+    return values.rescaling is not Rescaling.GENERAL
 
 
 def _simplify_dead_channels(
@@ -128,49 +134,48 @@ def _simplify_dead_channels(
     multiplier: NDArray[np.int64],
     shift: NDArray[np.int64],
 ) -> None:
-    """Training leaves channels whose output is constant, with scales that would slow a layer."""
+    """Gives channels whose output is constant an ordinary scale, in place.
+
+    Training leaves such channels, with tiny scales that would force the slow rescaling on a layer.
+    """
     shift[multiplier == 0] = -31
-    reach, usual = 128 * np.abs(weights).sum(axis=1), int(np.clip(shift.max(), -12, -1))
+    reach = 128 * np.abs(weights).sum(axis=1)
+    usual = int(np.clip(shift.max(), -12, -1))
     low, high = (end - node.output_zero_point for end in node.clamp)
     for channel in np.flatnonzero((shift < usual) & (reach + np.abs(bias) < 2**31)):
         ends = (int(bias[channel] + sign * reach[channel]) for sign in (-1, 1))
         least, most = (min(max(rescale(end, *node.scales[channel]), low), high) for end in ends)
         if least == most:
-            weights[channel], bias[channel] = 0, int(least) << 1 - usual
+            weights[channel], bias[channel] = 0, int(least) << (1 - usual)
             multiplier[channel], shift[channel] = 2**30, usual
 
 
 def record_bytes(values: Constants, taps: Reduction) -> int:
-    """As the kernel reads it."""
-    return (
-        4 * values.header_words * taps.body.tile.channels + taps.nbytes * taps.body.storage.phases
-    )
+    """Returns the size of one tile's record, as the kernel reads it."""
+    header_bytes = 4 * values.header_words * taps.body.tile.channels
+    return header_bytes + taps.nbytes * taps.body.storage.phases
 
 
 def widened_words(taps: Reduction) -> int:
     """The words at a record's end that double in size when they are copied to RAM."""
-    return taps.nbytes // 8 * taps.body.storage.widened
+    return taps.nbytes // 8 if taps.body.storage.widened else 0
 
 
 def pack(values: Constants, taps: Reduction, channels: range) -> NDArray[np.uint32]:
-    """One row for each tile of these channels."""
+    """Returns the records of these channels, with a row of words for each tile."""
     storage, width = taps.body.storage, taps.body.tile.channels
-    chosen, count = slice(channels.start, channels.stop), len(channels) // width
+    chosen = slice(channels.start, channels.stop)
+    count = len(channels) // width
     weights = values.weights[chosen].reshape(count, width, -1)
     bias = values.bias[chosen].reshape(count, width).copy()
-    operands, first_tap = [], 0
-    for run in taps.runs:
-        listed = [(c, first_tap + a, first_tap + b) for a, b in run.tap_pairs for c in range(width)]
-        operands += listed + [(0, 0, 0)] * (run.operand_count - len(listed))
-        first_tap += len(run.offsets)
-    index = np.array(operands)
+    index = _operand_order(taps)
     if taps.body.is_float:
         return np.hstack([bias, weights[:, index[:, 0], index[:, 1]]]).view(np.uint32)
     halves = weights[:, index[:, :1], index[:, 1:]]
     rescaling = values.rescaling_words[chosen].reshape(count, width, values.header_words - 1).copy()
     crossed = values.rescaling is Rescaling.HALVES  # for `Thumb1Writer`, which says why
     if crossed:
-        halves = halves[..., ::-1] + 128 * storage.narrow
+        halves = halves[..., ::-1] + (128 if storage.narrow else 0)
     if values.stacked(width):
         halves = halves[:, ::2] + 256 * halves[:, 1::2]
         bias[:, 1::2] = bias[:, ::2] + 256 * bias[:, 1::2]
@@ -180,3 +185,15 @@ def pack(values: Constants, taps: Reduction, channels: range) -> NDArray[np.uint
         halves = halves[:, ::2] % 256 + 256 * halves[:, 1::2]
     words = (halves[..., 0] if crossed else halves[..., 0] % 2**16) + (halves[..., 1] << 16)
     return np.hstack([bias, rescaling.reshape(count, rescaling[0].size), words]).astype(np.uint32)
+
+
+def _operand_order(taps: Reduction) -> NDArray[np.int64]:
+    """Returns the channel and the two taps of each weight operand, as the kernel reads them."""
+    channels = range(taps.body.tile.channels)
+    operands, first_tap = [], 0
+    for run in taps.runs:
+        listed = [(c, first_tap + a, first_tap + b) for a, b in run.tap_pairs for c in channels]
+        padding = [(0, 0, 0)] * (run.operand_count - len(listed))
+        operands += listed + padding
+        first_tap += len(run.offsets)
+    return np.array(operands)

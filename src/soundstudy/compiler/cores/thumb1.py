@@ -22,8 +22,8 @@ from soundstudy.compiler.cores.assembler import (
 )
 from soundstudy.compiler.cores.kernel import Writer
 from soundstudy.compiler.cores.records import rescales_quickly
-from soundstudy.compiler.cores.tiles import Product, Run, Storage, Tile
-from soundstudy.compiler.cores.timing import Instruction, Tally
+from soundstudy.compiler.cores.tiles import Product, Storage, Tile, Unrolled
+from soundstudy.compiler.cores.timing import Instruction, InstructionCounts
 from soundstudy.compiler.nodes import Convolution
 
 _HELD, _PACKED_WORD, _BYTE_MASK, _LESS_EXCESS = "r2", "r4", "r5", "ip"
@@ -104,11 +104,12 @@ class Thumb1Writer(Writer):
         return 2 if storage.packed else 4
 
     @staticmethod
-    def step_tally(tile: Tile, storage: Storage) -> Tally | None:
+    def step_counts(tile: Tile, storage: Storage) -> InstructionCounts | None:
         sums, pixels = math.prod(tile), len(tile.pixels)
         weights = sums if tile.channels > 1 or storage.packed else 1
-        loads = pixels + weights / (1 + storage.packed)
-        return Tally(sums, loads, 0, 2 * sums + pixels + 3 * weights * storage.packed)
+        loads = pixels + (weights / 2 if storage.packed else weights)
+        unpacking = 3 * weights if storage.packed else 0
+        return InstructionCounts(multiplies=sums, loads=loads, others=2 * sums + pixels + unpacking)
 
     def begin(self) -> None:
         self.code.emit("push {r4, r5, r6, r7, lr}")
@@ -122,11 +123,10 @@ class Thumb1Writer(Writer):
         self.code.emit(f"add sp, #{FRAME_BYTES}")
         self.code.emit("pop {r4, r5, r6, r7, pc}")
 
-    def run(self, run: Run, tile: Tile, start: int, weights: int) -> None:
-        for leader in self.sums[-self.channels :]:
-            self.share_bias(leader)
+    def unrolled(self, taps: Unrolled, tile: Tile, start: int, weights: int) -> None:
+        self.share_all_biases()
         if self.channels == 4 and not self.storage.packed:
-            self.run_four_channels(run.products(tile), start, weights)
+            self.sum_four_channels(taps.products(tile), start, weights)
             return
         self.widened.clear()
         # One operand stays in a register for all the products that share it.
@@ -138,15 +138,15 @@ class Thumb1Writer(Writer):
             key = attrgetter("tap")
             hold = partial(self.load_weight, _HELD, weights=weights)
             load = partial(self.load_input, TEMPORARY, start=start)
-        for _, group in itertools.groupby(sorted(run.products(tile), key=key), key):
+        for _, group in itertools.groupby(sorted(taps.products(tile), key=key), key):
             sharing = list(group)
             hold(sharing[0])
             for product in sharing:
                 load(product)
                 self.add_product(TEMPORARY, product)
 
-    def run_four_channels(self, products: tuple[Product, ...], start: int, weights: int) -> None:
-        """Loads weights two at a time, into a register that the input's pointer lends to `lr`."""
+    def sum_four_channels(self, products: tuple[Product, ...], start: int, weights: int) -> None:
+        """Loads weights two at a time. One takes the input pointer's register, saved in `lr`."""
         code, lent_at = self.code, None
         ordered = sorted(products, key=lambda product: product.weight_word)
         for first, second in zip(ordered[::2], ordered[1::2], strict=True):
@@ -197,14 +197,13 @@ class Thumb1Writer(Writer):
         self.code.emit(f"add {register}, {_LESS_EXCESS}")
 
     def compute(self, tile: Tile, start: int, outputs: list[int], item_bytes: int) -> None:
-        with self.code.parked(OUTPUT_POINTER):
+        with self.code.spilled(OUTPUT_POINTER):
             self.accumulate(tile, start)
-            with self.code.parked(INPUT_POINTER):
+            with self.code.spilled(INPUT_POINTER):
                 for at, total in enumerate(self.sums):
                     self.rescale(total, 4 * (self.channels + 3 * (at % self.channels)))
                     self.clamp(total)
-        for offset, total in sorted(zip(outputs, self.sums, strict=True)):
-            self.code.store(total, offset, item_bytes)
+        self.store_all(outputs, item_bytes)
 
     def rescale(self, total: str, words: int) -> None:
         """Leaves the result in r2, less its rounding, which is in the carry."""

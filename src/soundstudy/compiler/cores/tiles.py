@@ -1,9 +1,13 @@
-"""A tile is the outputs that are summed together in registers. Here are its taps, in order."""
+"""Orders the loads and multiplications of a tile: the outputs that are summed in registers.
+
+A *tap* is one weight of a convolution's filter, with the input that it meets.
+"""
 
 import enum
 import functools
 import math
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +22,8 @@ Operand = tuple[int, int]
 
 
 class Product(NamedTuple):
+    """One multiplication of a word of inputs by a word of weights, into one accumulator."""
+
     tap: int
     input_word: int
     weight_word: int
@@ -164,24 +170,28 @@ class Box(NamedTuple):
 
 
 def boxes(extent: Pair, tile: Tile) -> list[Box]:
-    """Whole tiles first, then narrower ones for the edges."""
-    rows, columns = (
-        [(0, total // size, size), (total - total % size, 1, total % size)]
-        for total, size in zip(extent, tile[1:], strict=True)
-    )
+    """Covers an image with whole tiles first, and then with narrower ones at its edges."""
     return [
         Box((top, left), (down, across), Tile(tile.channels, height, width))
-        for top, down, height in rows
-        for left, across, width in columns
-        if down * height * across * width
+        for top, down, height in _cover(extent[0], tile.rows)
+        for left, across, width in _cover(extent[1], tile.columns)
     ]
+
+
+def _cover(total: int, size: int) -> Iterator[tuple[int, int, int]]:
+    """Yields the start, count and size of the tiles along one axis."""
+    count, left_over = divmod(total, size)
+    if count:
+        yield 0, count, size
+    if left_over:
+        yield total - left_over, 1, left_over
 
 
 class Loop(NamedTuple):
     turns: int
     input_stride: int
     taps: int
-    """In each turn."""
+    """How many taps one turn covers."""
 
 
 def tap_loops(node: Convolution, source: Layout, one_row: bool = False) -> list[Loop]:
@@ -205,17 +215,22 @@ def portable_taps(node: Convolution, source: Layout) -> tuple[list[Loop], NDArra
     if node.result.is_float:
         # The same order as in assembly, so that sums are rounded alike.
         return tap_loops(node, source), node.weights.transpose(0, 1, 3, 2)
-    (_, rows, columns, depth), (down, across) = node.weights.shape, node.footprint.dilation
-    walk = (rows, down * source.row, columns * depth), (columns, across * source.column, depth)
-    return [Loop(*step) for step in merge_loops([*walk, (depth, 1, 1)])], node.weights
+    _, rows, columns, depth = node.weights.shape
+    down, across = node.footprint.dilation
+    walk = [
+        Loop(rows, down * source.row, columns * depth),
+        Loop(columns, across * source.column, depth),
+        Loop(depth, 1, 1),
+    ]
+    return [Loop(*step) for step in merge_loops(walk)], node.weights
 
 
 @dataclass(frozen=True)
-class Run:
-    """Consecutive taps that are written out without a loop."""
+class Unrolled:
+    """Consecutive taps whose code has no loop."""
 
     offsets: tuple[int, ...]
-    """Of each tap's input, in elements."""
+    """The offset of each tap's input, in elements."""
     pixel_strides: Pair
     tile: Tile
     is_float: bool
@@ -244,17 +259,17 @@ class Run:
 
     @property
     def operand_count(self) -> int:
-        """Weight operands of all channels; even, as int8 weights are stored two to a word."""
+        """The weight operands of all channels, rounded up where a word of flash holds two."""
         count = len(self.tap_pairs) * self.tile.channels
-        return count + count % 2 * self.storage.narrow
+        return count + count % 2 if self.storage.narrow else count
 
     @property
     def nbytes(self) -> int:
-        """Of the weights, as the kernel reads them."""
+        """The size of the weights, as the kernel reads them."""
         return self.operand_count * (2 if self.storage.packed else 4)
 
     def products(self, tile: Tile) -> tuple[Product, ...]:
-        """For the run's own tile, or a smaller one at an edge."""
+        """Returns the products for the whole tile, or for a smaller one at the image's edge."""
         places = {pair: (at, "") for at, pair in enumerate(self.tap_pairs)}
         for at, pair in enumerate(self.tap_pairs):
             for tap, half in zip(pair, "bt", strict=True):
@@ -273,18 +288,18 @@ class Run:
 
 @dataclass(frozen=True)
 class Reduction:
-    """All taps of a tile, or of one of its phases.
+    """All taps of a tile, or of one of Winograd's four phases.
 
-    They are loops around the run `body`, of which the innermost is followed by `tail`.
+    They are nested loops around `body`. The taps that the innermost leaves over are in `tail`.
     """
 
     loops: tuple[Loop, ...]
-    body: Run
-    tail: Run
+    body: Unrolled
+    tail: Unrolled
 
     @property
-    def runs(self) -> list[Run]:
-        """In the order in which they are executed."""
+    def runs(self) -> list[Unrolled]:
+        """The unrolled taps, in the order in which they are executed."""
         innermost = [self.body] * self.loops[-1].turns + [self.tail]
         turns = math.prod(loop.turns for loop in self.loops[:-1])
         return innermost * turns * self.body.storage.phases
@@ -305,7 +320,7 @@ class Reduction:
 def reduction(
     node: Convolution, source: Layout, tile: Tile, storage: Storage, max_taps: int
 ) -> Reduction:
-    """Writes out as many taps as `max_taps` allows, and loops over the rest."""
+    """Unrolls as many taps as `max_taps` allows, and loops over the rest."""
     loops, is_float = tap_loops(node, source, storage.winograd), node.result.is_float
     # A pair of int8 taps must stay together, and an odd one may follow.
     max_taps = max(max_taps, 1 if is_float else 3)
@@ -322,15 +337,11 @@ def reduction(
         ]
     down, across = node.footprint.stride
     strides = down * storage.phases * source.row, across * source.column
-    body, tail = (
-        Run(
-            tuple(n * stride + at for n in range(count) for at in inner),
-            strides,
-            tile,
-            is_float,
-            storage,
-        )
-        for count in (unrolled, turns % unrolled)
-    )
+
+    def first_turns(count: int) -> Unrolled:
+        offsets = tuple(turn * stride + at for turn in range(count) for at in inner)
+        return Unrolled(offsets, strides, tile, is_float, storage)
+
     innermost = Loop(turns // unrolled, unrolled * stride, unrolled * taps)
+    body, tail = first_turns(unrolled), first_turns(turns % unrolled)
     return Reduction((*loops[:level], innermost), body, tail)

@@ -21,19 +21,22 @@ from soundstudy.compiler.cores.records import (
     widened_words,
 )
 from soundstudy.compiler.cores.tiles import Reduction, Storage, Tile, boxes, reduction
-from soundstudy.compiler.cores.timing import Tally
+from soundstudy.compiler.cores.timing import InstructionCounts
 from soundstudy.compiler.nodes import Convolution, Layout, Pair, operand_layout, plain_layout
 
 # What a byte of flash is worth, so that weights are not stored twice as wide for a trifle.
 CYCLES_PER_FLASH_BYTE = 0.2
 _CALL_CYCLES = 36
 _LOOP_CYCLES = 8
-# One more tile is written out for each so many cycles that a layer takes, within these bounds.
-_CYCLES_PER_TRY, _FEWEST_TRIED, _MOST_TRIED = 15_000, 2, 12
+# The search tries more tiles for a slower layer: one more for each _CYCLES_PER_TRY that it takes.
+_CYCLES_PER_TRY = 15_000
+_FEWEST_TRIED, _MOST_TRIED = 2, 12
 _TRIED_PER_TIMED = 3
 _GUESS_MARGIN = 1.08
-# How much code a kernel may have when flash is short, without a useful cache, and at most.
-_SMALL_CODE_BYTES, _USUAL_CODE_BYTES, _MOST_CODE_BYTES = 450, 1000, 2000
+# How much code a kernel may have.
+_SMALL_CODE_BYTES = 450  # when flash is short
+_USUAL_CODE_BYTES = 1000  # without a useful instruction cache
+_MOST_CODE_BYTES = 2000
 # The C that calls a kernel, and that copies its record, shares the instruction cache with it.
 _CALLER_BYTES, _COPIER_BYTES = 40, 200
 _PORTABLE_SUMS = 8
@@ -47,19 +50,23 @@ class Spending(enum.Enum):
     LEAST = "each weight is stored once in its own type, and there is little code"
 
 
-class Shape(NamedTuple):
+class KernelShape(NamedTuple):
+    """The choices that make one kernel for a convolution."""
+
     tile: Tile
     storage: Storage
     max_taps: int
-    """The most taps that are written out without a loop."""
+    """The most taps that are unrolled."""
 
 
 @dataclass(frozen=True)
 class Tiling:
-    shape: Shape
+    """A kernel's shape, with its estimated costs."""
+
+    shape: KernelShape
     cycles: float
     setup_cycles: float
-    """Paid again for each strip."""
+    """The cycles that are spent again for each strip."""
     scratch_bytes: int
     flash_bytes: int
 
@@ -81,45 +88,57 @@ class TileCode:
     widened_words: int
 
 
-_FOUND: dict[object, list[Tiling]] = {}
+_SEARCHED: dict[object, list[Tiling]] = {}
 
 
 def tilings(node: Convolution, processor: Processor, spending: Spending) -> list[Tiling]:
-    """Returns the fastest without more RAM, then each that more RAM makes faster."""
+    """Returns the fastest tiling that needs no extra RAM, then each that more RAM makes faster."""
     if processor.writer(node) is None:
         return [_portable_tiling(node)]
-    source, kinds = operand_layout(node), _storages(node, processor, spending)
-    values = [{each: constants(node, source, each) for each in storages} for storages in kinds]
-    # All that the search reads. The folds of a study differ in their weights, but seldom in this.
+    source = operand_layout(node)
+    groups = [
+        {storage: constants(node, source, storage) for storage in storages}
+        for storages in _storages(node, processor, spending)
+    ]
+    is_small = spending is Spending.LEAST
+    key = processor, is_small, *_search_key(node, groups)
+    if key not in _SEARCHED:
+        found: list[Tiling] = []
+        for group in groups:
+            writer = _writer(node, processor, next(iter(group)))
+            search = _TileSearch(node, processor, writer, is_small)
+            if faster := search.fastest(group, found[-1].cost if found else math.inf):
+                found.append(faster)
+        _SEARCHED[key] = found
+    return _SEARCHED[key]
+
+
+def _search_key(node: Convolution, groups: list[dict[Storage, Constants]]) -> tuple[object, ...]:
+    """Returns all that the search reads. A study's folds differ in weights, but seldom in this."""
     shapes = node.weights.shape, node.input_shape, node.output_shape, node.extent, node.footprint
     ranges = node.clamp, node.input_zero_point, node.output_zero_point
-    ways = [
-        (s, c.rescaling, c.stackable, c.header_words) for kind in values for s, c in kind.items()
+    forms = [
+        (storage, values.rescaling, values.stackable, values.header_words)
+        for group in groups
+        for storage, values in group.items()
     ]
-    key = processor, spending is Spending.LEAST, *shapes, *ranges, *ways
-    if key not in _FOUND:
-        found: list[Tiling] = []
-        for kind in values:
-            writer = _writer(node, processor, next(iter(kind)))
-            search = _TileSearch(node, processor, writer, spending is Spending.LEAST)
-            faster = search.fastest(kind, found[-1].cost if found else math.inf)
-            found += [faster] if faster else []
-        _FOUND[key] = found
-    return _FOUND[key]
+    return *shapes, *ranges, *forms
 
 
 def _storages(node: Convolution, processor: Processor, spending: Spending) -> list[list[Storage]]:
-    """In groups, from those that need the least RAM to those that need the most."""
+    """Returns the ways to store weights, in groups from the least RAM to the most."""
     in_flash, in_ram = [], []
     if not node.result.is_float:
         in_flash += [Storage(packed=True, copied=False)]
-        in_ram += [Storage(packed=True, copied=True), Storage(False, True, widened=True)]
+        in_ram += [Storage(packed=True, copied=True)]
+        in_ram += [Storage(packed=False, copied=True, widened=True)]
     if node.result.is_float or spending is not Spending.LEAST:
         in_flash += [Storage(packed=False, copied=False)]
         in_ram += [Storage(packed=False, copied=True)]
     winograd = processor.core.instruction_set.winograd_writer
     if spending is Spending.MOST and winograd and winograd.accepts(node):
-        return [in_flash, in_ram, *([Storage(False, c, winograd=True)] for c in (False, True))]
+        transformed = Storage(packed=False, copied=False, winograd=True)
+        return [in_flash, in_ram, [transformed], [transformed._replace(copied=True)]]
     return [in_flash, in_ram]
 
 
@@ -131,11 +150,16 @@ def _writer(node: Convolution, processor: Processor, storage: Storage) -> type[W
 
 
 def tile_code(
-    node: Convolution, processor: Processor, shape: Shape, extent: Pair, *layouts: Layout
+    node: Convolution,
+    processor: Processor,
+    shape: KernelShape,
+    extent: Pair,
+    source: Layout,
+    target: Layout,
 ) -> list[TileCode]:
-    """`layouts` are the input's and the output's."""
-    (source, target), writer = layouts, _writer(node, processor, shape.storage)
-    values, core = constants(node, source, shape.storage, target.excess), processor.core.pipeline
+    """Returns the code for whole tiles of channels, and then for any channels that are left."""
+    writer, core = _writer(node, processor, shape.storage), processor.core.pipeline
+    values = constants(node, source, shape.storage, target.excess)
 
     def assembly(taps: Reduction, without_r9: bool) -> list[str]:
         written = writer(node, values, taps, (source, target), core, without_r9).write(extent)
@@ -154,7 +178,9 @@ def tile_code(
     ]
 
 
-def _parts(node: Convolution, source: Layout, shape: Shape) -> Iterator[tuple[range, Reduction]]:
+def _parts(
+    node: Convolution, source: Layout, shape: KernelShape
+) -> Iterator[tuple[range, Reduction]]:
     """The channels that fill whole tiles, then any that are left."""
     left = node.channels % shape.tile.channels
     whole = node.channels - left
@@ -165,13 +191,15 @@ def _parts(node: Convolution, source: Layout, shape: Shape) -> Iterator[tuple[ra
 
 
 def _tiles(node: Convolution, extent: Pair, most_sums: int) -> Iterator[Tile]:
+    """Yields every tile that fits the registers, the image and one group of channels."""
     # After an odd number of int8 channels, the next tile would start inside a pair.
     widths = range(1, 9) if node.result.is_float else (1, 2, 4, 6, 8)
-    for tile in itertools.starmap(Tile, itertools.product(widths, range(1, 9), range(1, 9))):
-        limits = 1 if node.depthwise else node.channels, *extent
-        in_one_group = node.group_channels == node.channels or node.group_channels % tile[0] == 0
-        if math.prod(tile) <= most_sums and all(map(int.__le__, tile, limits)) and in_one_group:
-            yield tile
+    most_channels = 1 if node.depthwise else node.channels
+    heights, lengths = (range(1, min(size, 8) + 1) for size in extent)
+    for channels, rows, columns in itertools.product(widths, heights, lengths):
+        in_one_group = node.group_channels == node.channels or node.group_channels % channels == 0
+        if in_one_group and channels <= most_channels and channels * rows * columns <= most_sums:
+            yield Tile(channels, rows, columns)
 
 
 def _portable_tiling(node: Convolution) -> Tiling:
@@ -182,13 +210,12 @@ def _portable_tiling(node: Convolution) -> Tiling:
         per_tap = tile.channels + tile.rows * tile.columns + 2 * math.prod(tile) + 1
         return math.prod(-(-total // size) for total, size in sizes) * per_tap
 
-    tile, taps = (
-        min(_tiles(node, node.extent, _PORTABLE_SUMS), key=instructions),
-        node.weights[0].size,
-    )
+    tile = min(_tiles(node, node.extent, _PORTABLE_SUMS), key=instructions)
+    taps = node.weights[0].size
     cycles = instructions(tile) * taps + 20 * node.channels * math.prod(node.extent)
     flash_bytes = node.weights.nbytes + 12 * node.channels + _USUAL_CODE_BYTES
-    return Tiling(Shape(tile, Storage(False, False), taps), cycles, 0, 0, flash_bytes)
+    shape = KernelShape(tile, Storage(packed=False, copied=False), taps)
+    return Tiling(shape, cycles, setup_cycles=0, scratch_bytes=0, flash_bytes=flash_bytes)
 
 
 class _TileSearch:
@@ -199,10 +226,13 @@ class _TileSearch:
     ) -> None:
         self.node, self.writer, self.core = node, writer, processor.core.pipeline
         self.flash: FlashCosts = processor.flash
-        cache_bytes = self.flash.code_cache_bytes - 24
-        self.room_bytes = min(cache_bytes, _MOST_CODE_BYTES)
-        if small or cache_bytes < _SMALL_CODE_BYTES:
-            self.room_bytes = _SMALL_CODE_BYTES if small else _USUAL_CODE_BYTES
+        self.cache_bytes = self.flash.code_cache_bytes - 24
+        if small:
+            self.room_bytes = _SMALL_CODE_BYTES
+        elif self.cache_bytes < _SMALL_CODE_BYTES:
+            self.room_bytes = _USUAL_CODE_BYTES
+        else:
+            self.room_bytes = min(self.cache_bytes, _MOST_CODE_BYTES)
         self.source = operand_layout(node)
         self.extent = -(-node.extent[0] // writer.rows_per_sum), node.extent[1]
         self.padded_share = node.padded_share if node.form == "pairs" and node.input_excess else 0
@@ -243,28 +273,35 @@ class _TileSearch:
         stalls = self.flash.data_cycles_per_byte * in_flash
         if storage.copied:
             words, unpacking = in_flash / 4, self.writer.unpacking_instructions * storage.widened
-            moves = Tally(0, words, words / 4, words * (1 + unpacking) * (1 + storage.widened))
+            moves = InstructionCounts(
+                0, words, words / 4, words * (1 + unpacking) * (1 + storage.widened)
+            )
             looping = words * storage.widened
             return 0, _CALL_CYCLES + 60 + stalls + self.core.least_cycles(moves) + looping
         is_cached = nbytes <= self.flash.data_cache_bytes
         return (0, _CALL_CYCLES + stalls) if is_cached else (stalls, _CALL_CYCLES)
 
-    def per_tap(self, tile: Tile, storage: Storage, values: Constants, written_taps: int) -> Tally:
+    def per_tap(
+        self, tile: Tile, storage: Storage, values: Constants, unrolled_taps: int
+    ) -> InstructionCounts:
         """Estimates the instructions that a tile spends on each tap."""
         footprint, writer = self.node.footprint, self.writer
         planar = not self.node.result.is_float and self.source.column == 1
         stacked = values.stacked(tile.channels)
         # Neighbouring outputs share inputs, but only among taps that are written out together.
-        width = min(footprint.size[1], max(written_taps // self.source.column, 1))
+        width = min(footprint.size[1], max(unrolled_taps // self.source.column, 1))
         step, per_word = footprint.stride[1], 2 if planar else 1
         products = math.ceil(width / per_word)
-        if each := writer.step_tally(tile, storage):
-            return Tally(*(count * products / (width * self.source.column) for count in each))
+        if each := writer.step_counts(tile, storage):
+            return InstructionCounts(
+                *(count * products / (width * self.source.column) for count in each)
+            )
         span = (tile.columns - 1) * step + (width - 1) * footprint.dilation[1] + 1
         inputs = tile.rows * min(tile.columns * products, math.ceil(span / per_word))
         both_parities = planar and step % 2 and tile.columns > 1
         weights: float = tile.channels * (max(width - 1, 1) if both_parities else products)
-        multiplies, unpacking = products * math.prod(tile) * writer.product_instructions, 0.0
+        multiplies = products * math.prod(tile) * writer.product_instructions
+        unpacking = 0.0
         if storage.packed:
             unpacking = writer.unpacking_instructions * weights / (1 + stacked)
             weights /= 2
@@ -275,10 +312,12 @@ class _TileSearch:
             inputs = tile.rows * tile.columns * products
         loads = weights + inputs
         counts = multiplies, loads, loads / min(free, max(free + 1 - held, 2)), unpacking
-        return Tally(*(count / (width * self.source.column) for count in counts))
+        return InstructionCounts(*(count / (width * self.source.column) for count in counts))
 
-    def written_taps(self, tile: Tile, storage: Storage, values: Constants, room_bytes: int) -> int:
-        """Returns how many taps can be written out without a loop in this much code."""
+    def unrolled_taps(
+        self, tile: Tile, storage: Storage, values: Constants, room_bytes: int
+    ) -> int:
+        """Returns how many taps can be unrolled in this much code."""
         taps, writer = values.weights.shape[1] // storage.phases, self.writer
         per_output = writer.instruction_bytes * writer.output_instructions + 3
         left = room_bytes - 40 - per_output * math.prod(tile) - 10 * tile.channels
@@ -286,56 +325,69 @@ class _TileSearch:
         return min(max(int(left / per_tap), 1), taps)
 
     def guess(self, tile: Tile, storage: Storage, values: Constants) -> float:
+        """Estimates a tile's cost without writing its code."""
         node, taps, is_float = self.node, values.weights.shape[1], self.node.result.is_float
         weight_bytes = 4 if is_float else 1 if storage.packed else 2
         nbytes = tile.channels * (taps * weight_bytes + 4 * values.header_words)
         per_tile, cycles = self.fetch_cycles(storage, nbytes)
-        written = self.written_taps(tile, storage, values, self.room_bytes)
+        written = self.unrolled_taps(tile, storage, values, self.room_bytes)
         if written < taps:
             per_tile += _LOOP_CYCLES * taps / written + math.prod(tile)
         per_output = self.writer.output_instructions
-        per_output += values.rescaling is Rescaling.QUICK
-        per_output -= values.rescaling is Rescaling.COMMON_SHIFT
-        skipped = self.padded_share * (self.extent[1] < 2 * tile.columns)
+        if values.rescaling is Rescaling.QUICK:
+            per_output += 1
+        elif values.rescaling is Rescaling.COMMON_SHIFT:
+            per_output -= 1
+        skipped = self.padded_share if self.extent[1] < 2 * tile.columns else 0
         for box in boxes(self.extent, tile):
-            tally = self.per_tap(box.tile, storage, values, written)
+            counts = self.per_tap(box.tile, storage, values, written)
             # Beyond a load's reach, the pointer has to be moved to and fro.
             far = (box.tile.rows - 1) * node.footprint.stride[0] * self.source.row
             if far * self.source.item_bytes > (1020 if is_float else 4095):
-                tally = tally._replace(others=tally.others + min(tally.loads, box.tile.rows))
+                counts = counts._replace(others=counts.others + min(counts.loads, box.tile.rows))
             others = per_output * math.prod(box.tile) + 4 * tile.channels + _LOOP_CYCLES
-            in_all = taps * (1 - skipped) * self.core.least_cycles(tally) + per_tile
-            in_all += self.core.least_cycles(Tally(others=others))
+            in_all = taps * (1 - skipped) * self.core.least_cycles(counts) + per_tile
+            in_all += self.core.least_cycles(InstructionCounts(others=others))
             cycles += math.prod(box.counts) * in_all
         stored = nbytes / (1 + storage.widened)
         return (cycles + CYCLES_PER_FLASH_BYTE * stored) * node.channels / tile.channels
 
     def unrollings(self, tile: Tile, storage: Storage, values: Constants) -> Iterator[Tiling]:
         """Shortens the code until the main tile fits the instruction cache, then until all does."""
-        max_taps = self.written_taps(tile, storage, values, int(1.1 * self.room_bytes))
+        max_taps = self.unrolled_taps(tile, storage, values, int(1.1 * self.room_bytes))
         for _ in range(4):
-            tiling, sizes, written_taps = self.measure(Shape(tile, storage, max_taps), values)
+            tiling, sizes, unrolled_taps = self.measure(
+                KernelShape(tile, storage, max_taps), values
+            )
             yield tiling
             too_large = [size for size in sizes if size > self.room_bytes]
-            if not too_large or written_taps <= 2:
+            if not too_large or unrolled_taps <= 2:
                 return
-            max_taps = min(written_taps - 1, written_taps * self.room_bytes // too_large[0])
+            max_taps = min(unrolled_taps - 1, unrolled_taps * self.room_bytes // too_large[0])
 
     def measure(
-        self, shape: Shape, values: Constants, exactly: bool = False
+        self, shape: KernelShape, values: Constants, exactly: bool = False
     ) -> tuple[Tiling, Pair, int]:
-        """Also returns the code's bytes for the main tile and in all, and the taps written out."""
-        node, cycles, setup, flash_bytes, scratch_bytes = self.node, 0.0, 0.0, 0, 0
+        """Writes a kernel, and returns its costs.
+
+        It also returns the code's bytes, for the main tile and in all, and the taps unrolled.
+        """
+        node = self.node
+        cycles = setup = 0.0
+        flash_bytes = scratch_bytes = 0
         tiles = [math.prod(box.counts) for box in boxes(self.extent, shape.tile)]
-        cache_bytes = self.flash.code_cache_bytes - 24
         for channels, taps in reversed(list(_parts(node, self.source, shape))):
             writer = self.writer(node, values, taps, (self.source, self.target), self.core)
-            code, calls = writer.write(node.extent), len(channels) // taps.body.tile.channels
+            code = writer.write(node.extent)
+            calls = len(channels) // taps.body.tile.channels
             nbytes, widened = record_bytes(values, taps), widened_words(taps)
             per_tile, per_call = self.fetch_cycles(shape.storage, nbytes)
-            in_all = code.nbytes + _CALLER_BYTES + _COPIER_BYTES * shape.storage.copied
-            refilled: float = in_all * (calls if in_all > cache_bytes else 1)
-            if code.box_bytes[0] > cache_bytes:
+            in_all = code.nbytes + _CALLER_BYTES
+            if shape.storage.copied:
+                in_all += _COPIER_BYTES
+                scratch_bytes = max(scratch_bytes, nbytes)
+            refilled: float = in_all * (calls if in_all > self.cache_bytes else 1)
+            if code.box_bytes[0] > self.cache_bytes:
                 # Each tile refills the cache, and an inner loop may not stay in it either.
                 turns = math.prod(loop.turns for loop in taps.loops)
                 refilled += calls * tiles[0] * code.box_bytes[0] * (1 + (turns - 1) / 8)
@@ -343,7 +395,6 @@ class _TileSearch:
             cycles += calls * (own_cycles + per_tile * sum(tiles))
             setup += calls * per_call + self.flash.code_cycles_per_byte * refilled
             flash_bytes += code.nbytes + calls * (nbytes - 4 * widened)
-            scratch_bytes = max(scratch_bytes, nbytes * shape.storage.copied)
         # Where pairs of rows overlap, it is the plan that counts the row that is computed twice.
         cycles *= node.extent[0] / (self.extent[0] * self.writer.rows_per_sum)
         tiling = Tiling(shape, cycles, setup, scratch_bytes, flash_bytes)

@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 
 
 class Kind(enum.Enum):
-    """The classes of instruction that cores time differently, each with the names in it."""
+    """The classes of instruction that cores time differently. Each value matches their names."""
 
     DOUBLE = "ldrd|strd"
     MULTIPLE = "v?(push|pop|ldm.*|stm.*)"
@@ -73,41 +73,71 @@ def _kind(name: str) -> Kind:
 @functools.lru_cache(maxsize=1 << 15)
 def decode(name: str, operands: str, nbytes: int) -> Instruction:
     """Reads assembly text. `name` has no condition, width or type."""
-    kind, (front, _, address) = _kind(name), operands.partition("[")
+    kind = _kind(name)
+    front, _, address = operands.partition("[")
     registers, pointers = _REGISTER.findall(front), _REGISTER.findall(address)
-    moved, loaded, late = list[str](), list[str](), list[str]()
     if kind in _TRANSFERS:
-        moved, base = registers, pointers[:1]
-        if kind is Kind.MULTIPLE:
-            base, moved = (["sp"], moved) if front[0] == "{" else (moved[:1], moved[1:])
-        loaded, late = (moved, []) if re.match("v?(ld|pop)", name) else ([], moved)
-        late = [] if name.startswith("vstm") else late  # it takes its floats one after another
-        moves_base = "!" in operands or "]," in operands or front[0] == "{"
-        reads, writes = late + base + pointers, loaded + base * moves_base
+        use = _use_by_transfer(name, operands, registers, pointers)
     else:
-        to_two = name == "vmov" and len(registers) > 2 and registers[0][0] != "d"
-        results = 0 if _WRITES_NONE.fullmatch(name) else 1 + bool(to_two or _WRITES_TWO.match(name))
-        writes, reads = registers[:results], registers[results:] + pointers
-        is_short = front.count(",") == 1 and not _UNARY.fullmatch(name)
-        if is_short or _ADDS_TO_RESULT.fullmatch(name):
-            reads += writes
-        if kind is Kind.MULTIPLY and len(registers) == 4:
-            late = writes if _ADDS_TO_RESULT.fullmatch(name) else registers[3:]
+        use = _use_by_arithmetic(name, front, registers)
     shifts = _SHIFT.findall(front)
     return Instruction(
         name,
         operands,
         nbytes,
         kind,
-        frozenset(reads),
-        frozenset(writes),
-        frozenset(pointers),
-        tuple(loaded),
-        sum(1 + (register[0] == "d") for register in moved),
-        frozenset(late).difference(pointers),
-        frozenset(register for register, _, _ in shifts),
-        any(how != "lsl" or int(amount, 0) > 3 for _, how, amount in shifts),
+        reads=frozenset([*use.reads, *pointers]),
+        writes=frozenset(use.writes),
+        pointers=frozenset(pointers),
+        loaded=tuple(use.loaded),
+        words=sum(2 if register.startswith("d") else 1 for register in use.moved),
+        late=frozenset(use.late).difference(pointers),
+        shifted=frozenset(register for register, _, _ in shifts),
+        shifts_slowly=any(how != "lsl" or int(amount, 0) > 3 for _, how, amount in shifts),
     )
+
+
+class _RegisterUse(NamedTuple):
+    reads: Sequence[str]
+    writes: Sequence[str]
+    late: Sequence[str] = ()
+    moved: Sequence[str] = ()  # to or from memory
+    loaded: Sequence[str] = ()
+
+
+def _use_by_transfer(
+    name: str, operands: str, moved: list[str], pointers: list[str]
+) -> _RegisterUse:
+    is_push_or_pop = operands.startswith("{")
+    base = pointers[:1]
+    if is_push_or_pop:
+        base = ["sp"]
+    elif _kind(name) is Kind.MULTIPLE:
+        base, moved = moved[:1], moved[1:]
+    updates_base = is_push_or_pop or "!" in operands or "]," in operands
+    updated = base if updates_base else []
+    if re.match("v?(ld|pop)", name):
+        return _RegisterUse(base, moved + updated, moved=moved, loaded=moved)
+    # VSTM takes its floats one after another, so it does not wait for them.
+    stored = [] if name.startswith("vstm") else moved
+    return _RegisterUse(stored + base, updated, late=stored, moved=moved)
+
+
+def _use_by_arithmetic(name: str, operands: str, registers: list[str]) -> _RegisterUse:
+    moves_to_two = name == "vmov" and len(registers) > 2 and not registers[0].startswith("d")
+    results = 1
+    if _WRITES_NONE.fullmatch(name):
+        results = 0
+    elif moves_to_two or _WRITES_TWO.match(name):
+        results = 2
+    writes, reads = registers[:results], registers[results:]
+    adds_to_result = _ADDS_TO_RESULT.fullmatch(name)
+    has_two_operands = operands.count(",") == 1
+    if adds_to_result or (has_two_operands and not _UNARY.fullmatch(name)):
+        reads += writes
+    if _kind(name) is Kind.MULTIPLY and len(registers) == 4:
+        return _RegisterUse(reads, writes, late=writes if adds_to_result else registers[3:])
+    return _RegisterUse(reads, writes)
 
 
 def follows_load(last: Instruction, this: Instruction) -> bool:
@@ -115,7 +145,7 @@ def follows_load(last: Instruction, this: Instruction) -> bool:
     return last.kind is this.kind is Kind.LOAD and this.pointers.isdisjoint(last.loaded)
 
 
-class Tally(NamedTuple):
+class InstructionCounts(NamedTuple):
     """Instructions by kind. A burst is a run of loads with nothing between them."""
 
     multiplies: float = 0
@@ -125,14 +155,14 @@ class Tally(NamedTuple):
 
 
 class CorePipeline:
-    """A core partway through a run of instructions that has no branch before its end."""
+    """The state of a core within a run of instructions that has no branch before its end."""
 
     taken_cycles: ClassVar[tuple[int, int, int]] = (1, 2, 3)
-    """More for a branch that is taken: to a label, to a register, and to a loaded address."""
+    """The extra cycles of a taken branch: to a label, to a register, and to a loaded address."""
     straddled_target_cycles = 0
-    """More again if it lands on an instruction that lies in two 32-bit words."""
+    """The extra cycles of a branch that lands on an instruction that lies in two 32-bit words."""
     bus_change_cycles = 0
-    """More for a load from RAM that follows one from flash (fitted)."""
+    """The extra cycles of a load from RAM that follows one from flash (fitted)."""
 
     def __init__(self) -> None:
         self.now = 0
@@ -149,7 +179,7 @@ class CorePipeline:
         return [pipeline.issue(instruction) for instruction in run]
 
     @staticmethod
-    def least_cycles(tally: Tally) -> float:
+    def least_cycles(counts: InstructionCounts) -> float:
         """Returns what these instructions take in a good order."""
         raise NotImplementedError
 
@@ -175,8 +205,8 @@ class CortexM0Plus(CorePipeline):
     taken_cycles = (1, 1, 2)
 
     @staticmethod
-    def least_cycles(tally: Tally) -> float:
-        return tally.multiplies + 2 * tally.loads + tally.others
+    def least_cycles(counts: InstructionCounts) -> float:
+        return counts.multiplies + 2 * counts.loads + counts.others
 
     def cost(self, this: Instruction) -> int:
         if this.name in ("mrs", "msr", "dmb", "dsb", "isb"):
@@ -198,8 +228,8 @@ class CortexM4(CorePipeline):
     }
 
     @staticmethod
-    def least_cycles(tally: Tally) -> float:
-        return sum(tally)
+    def least_cycles(counts: InstructionCounts) -> float:
+        return sum(counts)
 
     def cost(self, this: Instruction) -> int:
         last, cycles = self.last, self._CYCLES.get(this.kind, 1)
@@ -237,8 +267,8 @@ class CortexM33(CorePipeline):
     }
 
     @staticmethod
-    def least_cycles(tally: Tally) -> float:
-        return tally.multiplies + tally.loads + tally.others
+    def least_cycles(counts: InstructionCounts) -> float:
+        return counts.multiplies + counts.loads + counts.others
 
     def _times(self, this: Instruction) -> tuple[int, int]:
         if this.name in ("it", "nop") and self.off_word and self.last.nbytes == this.nbytes == 2:
@@ -278,9 +308,9 @@ class CortexM7(CorePipeline):
     takes_partner = False
 
     @staticmethod
-    def least_cycles(tally: Tally) -> float:
-        rest = tally.loads + tally.others
-        return max(tally.multiplies, tally.loads, (tally.multiplies + rest) / 2) + rest / 8
+    def least_cycles(counts: InstructionCounts) -> float:
+        rest = counts.loads + counts.others
+        return max(counts.multiplies, counts.loads, (counts.multiplies + rest) / 2) + rest / 8
 
     def _times(self, this: Instruction) -> tuple[int, int]:
         if this.kind in (Kind.DOUBLE, Kind.MULTIPLE):
@@ -313,38 +343,56 @@ _LOOKAHEAD = 16
 
 @functools.lru_cache(maxsize=1024)
 def reordered(run: tuple[Instruction, ...], core: type[CorePipeline]) -> tuple[Instruction, ...]:
-    """Returns the same work in the order that suits a core.
+    """Returns the same work in the order that suits a core, by list scheduling.
 
     No instruction of the run may read the flags, or read memory that another one writes.
     """
-    after: list[set[int]] = []
+    dependencies = _dependencies(run)
+    chain_lengths = [0] * len(run)  # of the instructions that wait for each
+    for at in reversed(range(len(run))):
+        for earlier in dependencies[at]:
+            chain_lengths[earlier] = max(chain_lengths[earlier], chain_lengths[at] + 1)
+    as_written = range(len(run))
+    longest_chain_first = [-length for length in chain_lengths]
+    orders = [_scheduled(run, core, dependencies, r) for r in (as_written, longest_chain_first)]
+    return min(run, *orders, key=lambda order: sum(core.cycles(order)))
+
+
+def _dependencies(run: Sequence[Instruction]) -> list[set[int]]:
+    """Returns, for each instruction, the positions of those that must come before it."""
+    dependencies = []
     writer: dict[str, int] = {}
     readers = defaultdict[str, list[int]](list)
     for at, this in enumerate(run):
-        after.append({writer[r] for r in this.reads | this.writes if r in writer})
+        earlier = {writer[r] for r in this.reads | this.writes if r in writer}
         for register in this.writes:
-            after[at].update(readers.pop(register, ()))
+            earlier.update(readers.pop(register, ()))
             writer[register] = at
         for register in this.reads - this.writes:
             readers[register].append(at)
-    # Among instructions that cost the same, loads stay together. Then either the written order
-    # decides, or the length of the chain that waits for each.
-    chain = [0] * len(run)
-    for at in reversed(range(len(run))):
-        for earlier in after[at]:
-            chain[earlier] = max(chain[earlier], chain[at] + 1)
-    orders = [run]
-    for rank in (range(len(run)), [-length for length in chain]):
-        pipeline, waiting, done, order = core(), list(range(len(run))), set[int](), []
-        while waiting:
-            free = (at for at in waiting[:_LOOKAHEAD] if after[at] <= done)
-            *_, best = min(
-                (pipeline.cost(run[at]), not follows_load(pipeline.last, run[at]), rank[at], at)
-                for at in free
-            )
-            pipeline.issue(run[best])
-            order.append(run[best])
-            waiting.remove(best)
-            done.add(best)
-        orders.append(tuple(order))
-    return min(orders, key=lambda order: sum(core.cycles(order)))
+        dependencies.append(earlier)
+    return dependencies
+
+
+def _scheduled(
+    run: Sequence[Instruction],
+    core: type[CorePipeline],
+    dependencies: list[set[int]],
+    ranks: Sequence[int],
+) -> tuple[Instruction, ...]:
+    """Takes the cheapest instruction next. On a tie loads stay together, and then ranks decide."""
+    pipeline = core()
+    waiting = list(range(len(run)))
+    done: set[int] = set()
+    order = []
+    while waiting:
+        free = (at for at in waiting[:_LOOKAHEAD] if dependencies[at] <= done)
+        *_, best = min(
+            (pipeline.cost(run[at]), not follows_load(pipeline.last, run[at]), ranks[at], at)
+            for at in free
+        )
+        pipeline.issue(run[best])
+        order.append(run[best])
+        waiting.remove(best)
+        done.add(best)
+    return tuple(order)

@@ -26,9 +26,9 @@ _OPERANDS = ("r2", "r3", "r4", "r5", "r6", "r7")
 _SUMS = ("r8", "r10", "r11", "r12", "lr")
 TILE_OUTPUTS = len(_SUMS)
 
-# In halves of the model's rate. Both designs are within -50 dB up to the first, and take about
-# 60 dB off from the second.
-_PASSED_UP_TO, _STOPPED_FROM = 0.78, 1.1
+# The edges of the bands, as shares of the model's Nyquist frequency.
+_PASSED_UP_TO = 0.78  # with an error below -50 dB
+_STOPPED_FROM = 1.1  # by about 60 dB
 _EQUIRIPPLE_SPAN_OUTPUTS, _STOP_BAND_WEIGHT = 20, 3
 _KAISER_SPAN_OUTPUTS, _KAISER_BETA, _KAISER_CUT_OFF = 24, 5.65, 0.95
 _MOST_ROWS = 1024
@@ -48,7 +48,7 @@ class Decimator:
 
     @property
     def whole_ratio(self) -> int | None:
-        """Where there is one, neighbouring outputs share their loads."""
+        """The ratio, if it is a small whole number. Neighbouring outputs then share their loads."""
         return self.ratio.numerator if _is_small_and_whole(self.ratio) else None
 
     @property
@@ -87,9 +87,8 @@ def _sum_tile(code: Assembler, words: int, step_words: int) -> None:
     begun = set()
     for batch in schedule(products, len(_OPERANDS), InTurn.NONE):
         for (kind, word), number in batch.loads:
-            code.load(
-                _OPERANDS[number], INPUT_POINTER if kind == INPUT else RECORD_POINTER, 4 * word
-            )
+            pointer = INPUT_POINTER if kind == INPUT else RECORD_POINTER
+            code.load(_OPERANDS[number], pointer, 4 * word)
         for product, samples, taps in batch.products:
             total = _SUMS[product.accumulator]
             operands = f"{total}, {_OPERANDS[samples]}, {_OPERANDS[taps]}"
@@ -104,7 +103,8 @@ def _is_small_and_whole(ratio: Fraction) -> bool:
 def design_decimator(from_hz: int, to_hz: int) -> Decimator | None:
     """Returns None for rates whose ratio repeats too seldom for a table."""
     ratio = Fraction(from_hz, to_hz)
-    rows = ratio.denominator * (1 + ratio.numerator % 2)
+    # A cycle must take an even number of samples.
+    rows = ratio.denominator * (2 if ratio.numerator % 2 else 1)
     if rows > _MOST_ROWS:
         return None
     starts = np.array([math.floor(row * ratio) & ~1 for row in range(rows + 1)])
@@ -114,7 +114,7 @@ def design_decimator(from_hz: int, to_hz: int) -> Decimator | None:
     # The sum of a row's products must fit 32 bits, whatever the sound.
     fraction_bits = 15 if np.abs(taps).sum(axis=1).max() < 1.99 else 14
     whole = np.rint(taps * 2**fraction_bits).astype(np.int16)
-    # Every row must pass an offset alike, or what is left of it would be heard as a tone.
+    # All rows must have the same DC gain, or a microphone's offset would become a tone.
     whole[np.arange(rows), whole.argmax(axis=1)] += whole[0].sum() - whole.sum(axis=1)
     steps, reach = np.diff(starts).astype(np.uint8), taps.shape[1] // 2 - 1
     return Decimator(ratio, whole, fraction_bits, steps, reach)

@@ -19,10 +19,10 @@ from soundstudy.compiler.cores.core import FlashCosts
 from soundstudy.compiler.frontend.mel import (
     Ramps,
     Tables,
-    fractions,
+    in_q15,
+    peak_of,
     plan_mel,
     scaled_bands,
-    tallest_of,
 )
 from soundstudy.compiler.frontend.spectrum import FirstPass, MergePass, plan_spectrum
 from soundstudy.compiler.frontend.waveform import Quantisation, waveform_files
@@ -46,6 +46,8 @@ class FrontendCode:
 
 @dataclass(frozen=True)
 class _Levels:
+    """The fixed-point format of the logarithms that the ring of frames holds."""
+
     bits: int
     fraction_bits: int
     lowest_exponent: int  # the power of two that level 0 stands for
@@ -77,11 +79,8 @@ def compile_frontend(
     first, merges = plan_spectrum(frontend, fixed)
     exponent = 2 if settings.spectrum == "power" else 1
     # The transform works on unscaled samples.
-    mel = (
-        scaled_bands(frontend, exponent)
-        if fixed
-        else plan_mel(frontend.mel / np.float32(FULL_SCALE**exponent))
-    )
+    scaled_mel = frontend.mel / np.float32(FULL_SCALE**exponent)
+    mel = scaled_bands(frontend, exponent) if fixed else plan_mel(scaled_mel)
     tables = _spectrum_tables(frontend, first, merges, fixed) | mel.tables
     table_bytes = sum(table.nbytes for table in tables.values())
     stalls = flash and flash.data_cycles_per_byte > 0 and table_bytes > flash.data_cache_bytes
@@ -100,7 +99,7 @@ def compile_frontend(
         "fixed": fixed,
         "tables": tables,
         "tables_in_ram": tables_in_ram,
-        "fractions": fractions,
+        "in_q15": in_q15,
         "offset_bits": np.float32(settings.log_offset).view(np.int32).item(),
         "has_ramps": isinstance(mel, Ramps),
         "levels": levels,
@@ -123,8 +122,8 @@ def _spectrum_tables(
     for merge in merges:
         factors[f"twiddles_{merge.radix * merge.size}"] = merge.twiddles
     if fixed:
-        factors["tapers"] = first.taper / tallest_of(frontend.taper)
-        factors = {name: fractions(table) for name, table in factors.items()}
+        factors["tapers"] = first.taper / peak_of(frontend.taper)
+        factors = {name: in_q15(table) for name, table in factors.items()}
     return factors | {
         "run_starts": np.array(first.starts, np.uint16),
         "slot_bins": np.array(merges[-1].bins, np.uint16),

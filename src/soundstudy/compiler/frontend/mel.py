@@ -18,10 +18,10 @@ _ROW_MULTIPLE = 4
 
 @dataclass(frozen=True)
 class Ramps:
-    """Triangles that are straight in hertz need no weights.
+    """Mel filters that are linear in hertz between their corners, and so need no weights.
 
-    Between two corners one band rises and the one before it falls. Each is a mix of two sums over
-    those bins: of the energies, and of the energies weighted by their distance from the last bin.
+    In the stretch between two corners, one band rises and the one before it falls. Each is a mix of
+    two sums: of the bins' energies, and of those weighted by their distance from the last bin.
     """
 
     first_bin: int
@@ -35,7 +35,7 @@ class Ramps:
 
     @property
     def tables(self) -> Tables:
-        """A count is stored as its fours, and below them three bits for the first bins."""
+        """Each count has its number of first bins in the low three bits, and its fours above."""
         firsts = np.array([_first_count(count) for count in self.counts])
         fours = (self.counts - firsts) // 4
         return {"mixes": self.mixes, "bin_counts": (8 * fours + firsts).astype(np.uint16)}
@@ -115,26 +115,26 @@ class ScaledBands:
         return {"weights": self.weights, "band_rows": self.rows}
 
 
-def fractions(values: Any) -> NDArray[np.int16]:
+def in_q15(values: Any) -> NDArray[np.int16]:
     """Returns numbers from -1 to 1 in Q15."""
     return np.clip(np.rint(np.multiply(values, 2.0**15)), -(2**15), 2**15 - 1).astype(np.int16)
 
 
-def tallest_of(taper: NDArray[np.float32]) -> float:
+def peak_of(taper: NDArray[np.float32]) -> float:
     return float(np.abs(taper).max()) or 1.0
 
 
 def scaled_bands(frontend: Frontend, exponent: int) -> ScaledBands:
-    tallest, rows, weights = tallest_of(frontend.taper), [], []
+    peak, rows, weights = peak_of(frontend.taper), [], []
     # A tapered sample is the product of two numbers in Q15.
-    for row in frontend.mel.astype(np.float64) * (tallest / FULL_SCALE**2) ** exponent:
+    for row in frontend.mel.astype(np.float64) * (peak / FULL_SCALE**2) ** exponent:
         used = np.flatnonzero(row)
         first, end = (used[0], used[-1] + 1) if len(used) else (0, 1)
         _, power_of_two = math.frexp(np.abs(row).max())
         rows.append((first, end - first, power_of_two))
-        weights.append(fractions(np.ldexp(row[first:end], -power_of_two)))
+        weights.append(in_q15(np.ldexp(row[first:end], -power_of_two)))
     widest = max(int(row.sum(dtype=np.int64)) for row in weights) >> 16
-    growth = float(np.abs(frontend.taper).sum()) / tallest
+    growth = float(np.abs(frontend.taper).sum()) / peak
     growth_bits = math.ceil(math.log2(max(growth, 1)) - 1e-4)
     table = np.array(rows, np.int16)
     return ScaledBands(table, np.concatenate(weights), widest.bit_length(), growth_bits)

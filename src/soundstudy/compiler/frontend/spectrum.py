@@ -33,9 +33,9 @@ _SAMPLE_BURST = 12  # at most eight are samples, which wait in integer registers
 
 
 class Step(NamedTuple):
-    operation: (
-        str  # load, sample, constant, convert, add, subtract, multiply, scale, root or absolute
-    )
+    """One operation of a codelet. Unless it is a constant, the C has a macro of its name."""
+
+    operation: str
     operands: tuple[int, ...] = ()
     array: str = ""
     number: float = 0  # a load's index or a constant's value
@@ -182,7 +182,7 @@ class Codelet:
         )
 
     def _rotated(self, z: Complex, turns: float) -> Complex:
-        """By less than a quarter of a turn, either way."""
+        """Rotates by less than a quarter of a turn, either way."""
         if turns == 0:
             return z
         if abs(turns) == 1 / 8:
@@ -218,7 +218,7 @@ class MergePass:
 def plan_spectrum(frontend: Frontend, fixed: bool) -> tuple[FirstPass, list[MergePass]]:
     settings = frontend.settings
     bits = (settings.fft_size // ROWS).bit_length() - 1
-    fours = -bits % 3
+    fours = -bits % 3  # as few passes of radix 4 as leave the rest to radix 8
     radices = [4] * fours + [8] * ((bits - 2 * fours) // 3)
     first, bins = _first_pass(frontend, radices, fixed)
     merges, size = [], ROWS
@@ -244,8 +244,8 @@ def _first_pass(
     taper = padded.reshape(ROWS, stride).T[starts]
     half = ROWS // 2
     # A periodic Hann window's halves sum to 1, and a subtraction is quicker than a read from flash.
-    is_complementary = rows == ROWS and np.allclose(taper[:, :half] + taper[:, half:], 1, 0, 1e-7)
-    is_complementary &= not fixed
+    sums_to_one = np.allclose(taper[:, :half] + taper[:, half:], 1, rtol=0, atol=1e-7)
+    is_complementary = sums_to_one and rows == ROWS and not fixed
 
     code = Codelet()
     tapered = [ZERO] * ROWS
@@ -258,9 +258,8 @@ def _first_pass(
             tapered[row] = code.multiply(sample, code.load("taper", row))
     spectrum = code.transform([Complex(value) for value in tapered])
     results, bins = _slots(spectrum[1:half], range(1, half), ROWS)
-    listing = _listing(
-        code, [spectrum[0].re, spectrum[half].re, *results], 2 if fixed else _SAMPLE_BURST
-    )
+    burst = 2 if fixed else _SAMPLE_BURST
+    listing = _listing(code, [spectrum[0].re, spectrum[half].re, *results], burst)
     loaded = taper[:, : half if is_complementary else rows]
     return FirstPass(listing, starts, loaded, max(rows * stride, settings.frame_samples)), bins
 

@@ -30,10 +30,10 @@ def _unary(layer: Operands, template: str, **parameters: Any) -> Elementwise:
 def _lookup(
     layer: Operands, in_integers: Callable[[int], int], in_reals: Callable[[Reals], Reals]
 ) -> Elementwise:
-    """Takes TFLite Micro's value wherever that is the true one but for rounding.
+    """Makes a table of TFLite Micro's outputs, wherever they are right but for rounding.
 
-    `in_integers` takes the steps above the input's zero point to the output, before it is cut. Its
-    fixed-point arithmetic breaks down at some scales, and there `in_reals` decides.
+    `in_integers` is its arithmetic, from the steps above the input's zero point to the unclamped
+    output. That breaks down at some scales, and there the table takes the value of `in_reals`.
     """
     source, output = layer.checked(layer.tensor(0)), layer.output
     steps = [value - source.zero_point for value in INTEGER_RANGES[source.dtype]]
@@ -167,12 +167,13 @@ def _broadcast_strides(layer: Operands, source: Tensor) -> list[int]:
         and all(size in (1, full) for size, full in zip(shape, target, strict=True)),
         f"an input of shape {source.shape} does not broadcast to {target}",
     )
-    return [math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape)]
+    return [math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape)]
 
 
 def arithmetic(layer: Operands) -> Elementwise:
     """Lowers ADD, SUB, MUL or PRELU, with broadcasting."""
-    (a, a_value), (b, b_value) = layer.input(0), layer.input(1)
+    a, a_value = layer.input(0)
+    b, b_value = layer.input(1)
     strides = _broadcast_strides(layer, a), _broadcast_strides(layer, b)
     parameters: dict[str, Any] = {
         "sign": {"ADD": "+", "SUB": "-", "MUL": "*", "PRELU": "*"}[layer.operator.kind],
@@ -192,18 +193,15 @@ def arithmetic(layer: Operands) -> Elementwise:
             "scale": layer.split(common / (2**_ADD_HEADROOM_BITS * layer.output.scale)),
         }
         if layer.output.size >= _SUM_WORTH_TABLES and a.scale != b.scale:
-            inputs = zip((a, b), parameters["input_scales"], strict=True)
-            parameters["table"] = np.array(
-                [
-                    [
-                        fixedpoint.rescale(n - x.zero_point << _ADD_HEADROOM_BITS, *scale)
-                        for n in range(-128, 128)
-                    ]
-                    for x, scale in inputs
-                ],
-                np.int32,
-            )
+            a_scale, b_scale = parameters["input_scales"]
+            parameters["table"] = np.array([_addends(a, a_scale), _addends(b, b_scale)], np.int32)
     loops = merge_loops(zip(layer.output.shape, *strides, strict=True))
     return Elementwise(
         layer.operator, [a_value, b_value], layer.result, "arithmetic", parameters, loops
     )
+
+
+def _addends(source: Tensor, scale: tuple[int, int]) -> list[int]:
+    """Returns each int8 value of one input of a sum, on the scale that both inputs share."""
+    steps = (value - source.zero_point for value in INTEGER_RANGES["int8"])
+    return [fixedpoint.rescale(step << _ADD_HEADROOM_BITS, *scale) for step in steps]

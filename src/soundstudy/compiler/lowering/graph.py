@@ -148,7 +148,7 @@ def _data_inputs(operator: Operator) -> tuple[Tensor | None, ...]:
 
 
 def _needed(graph: Graph) -> list[tuple[Operator, int]]:
-    """Returns each operator with the number of each of its outputs that the graph's depends on."""
+    """Returns the operators that the graph's output depends on, once for each needed output."""
     wanted: set[Tensor | None] = set(graph.outputs)
     needed: list[tuple[Operator, int]] = []
     for operator in reversed(graph.operators):
@@ -177,8 +177,8 @@ def _as_pair(numbers: tuple[int, ...], other: int, along_rows: bool) -> Pair:
     return (other, numbers[0]) if along_rows else (numbers[0], other)
 
 
-def _read_before(node: Spatial, padding: Node, margins: Margins) -> bool:
-    """Lets a node read what the padding reads, if the padding wrote its input's images."""
+def _absorb_padding(node: Spatial, padding: Node, margins: Margins) -> bool:
+    """Makes a node pad the padding's own input instead, and returns whether it could."""
     along_rows = node.input_shape[0] == 1
     padded = (*_as_pair(margins.output_shape[1:-1], 1, along_rows), margins.output_shape[-1])
     if padded != node.input_shape:
@@ -216,15 +216,14 @@ def fold_dilation(nodes: list[Node]) -> list[Node]:
 
 
 def _dilate(node: Convolution, start: Move, margins: Margins, crops: Margins) -> bool:
+    """Makes a convolution dilated in place of the moves around it, and returns whether it could."""
     along_rows = node.input_shape[0] == 1
     written = (*_as_pair(crops.input_shape[1:-1], 1, along_rows), crops.input_shape[-1])
-    if not (
-        (crops.block, crops.output_shape[0]) == (margins.block, margins.input_shape[0])
-        and not any(crops.before)
-        and written == node.output_shape
-        and node.footprint == Footprint(node.footprint.size)
-        and _read_before(node, start, margins)
-    ):
+    is_undone = crops.block == margins.block and crops.output_shape[0] == margins.input_shape[0]
+    if not is_undone or any(crops.before) or written != node.output_shape:
+        return False
+    is_plain = node.footprint == Footprint(node.footprint.size)
+    if not is_plain or not _absorb_padding(node, start, margins):
         return False
     node.footprint = replace(node.footprint, dilation=_as_pair(margins.block, 1, along_rows))
     node.extent = _as_pair(crops.output_shape[1:-1], 1, along_rows)
@@ -240,10 +239,11 @@ def fold_padding(nodes: list[Node]) -> list[Node]:
         if not (isinstance(pad, Move) and pad.margins and pad.fill is not None):
             continue
         if isinstance(node, Convolution) and pad.fill == node.input_zero_point:
-            folded |= {pad} if _read_before(node, pad, pad.margins) else set()
+            if _absorb_padding(node, pad, pad.margins):
+                folded.add(pad)
         elif isinstance(node, Pool):
             padded, own = node.input_shape, node.footprint.padding
-            if _read_before(node, pad, pad.margins):
+            if _absorb_padding(node, pad, pad.margins):
                 top, left = (node.footprint.padding[axis] - own[axis] for axis in (0, 1))
                 rows, columns = (padded[axis] - node.input_shape[axis] for axis in (0, 1))
                 node.border, node.fill = ((top, left), (rows - top, columns - left)), pad.fill
@@ -252,7 +252,7 @@ def fold_padding(nodes: list[Node]) -> list[Node]:
 
 
 def lay_along_rows(nodes: list[Node]) -> None:
-    """A one-column image has the same elements as a one-row image, which kernels prefer."""
+    """Turns images of one column into images of one row, for which kernels are faster."""
     for node in nodes:
         if isinstance(node, Spatial) and node.input_shape[1] == node.output_shape[1] == 1:
             node.input_shape = (1, node.input_shape[0], node.input_shape[2])
@@ -266,7 +266,10 @@ def lay_along_rows(nodes: list[Node]) -> None:
 
 
 def chain(nodes: list[Node]) -> set[Node]:
-    """Finds the nodes that alone read the image before them, and drops its unread pixels."""
+    """Returns the nodes that are the only reader of the image before them.
+
+    The writer of such an image is trimmed to the pixels that are read.
+    """
     readers, chained = _sole_readers(nodes), set[Node]()
     for reader, writer in itertools.pairwise(reversed(nodes)):
         if (
@@ -283,7 +286,7 @@ def chain(nodes: list[Node]) -> set[Node]:
 
 
 def _hand_strides_back(writer: Spatial, reader: Spatial) -> None:
-    """A footprint of one that strides skips pixels, which then need not be computed."""
+    """Moves a 1x1 reader's stride into its writer, so that the skipped pixels are not computed."""
     if isinstance(reader, Pool) and reader.border:
         return
     size, stride, _, padding = astuple(reader.footprint)

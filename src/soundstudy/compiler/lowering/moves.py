@@ -12,6 +12,7 @@ def _strides(shape: Sequence[int]) -> list[int]:
 
 
 def _paste(shape: Sequence[int], target: Sequence[int], position: Sequence[int]) -> Copy:
+    """Returns the copy that puts an array of this shape into a larger one, at `position`."""
     loops = merge_loops(zip(shape, _strides(shape), _strides(target), strict=True))
     offset = sum(index * stride for index, stride in zip(position, _strides(target), strict=True))
     return Copy(0, offset, loops)
@@ -47,7 +48,8 @@ def concatenation(layer: Operands) -> Move:
     target = layer.output.shape
     axis = _axis(layer, layer.options["axis"], target)
     layer.require(not layer.options["fusedActivationFunction"], "it has a fused activation")
-    node, position = Move(layer.operator, [], layer.result, []), [0] * len(target)
+    node = Move(layer.operator, [], layer.result, [])
+    position = [0] * len(target)
     for index in range(len(layer.operator.inputs)):
         source, value = layer.input(index)
         layer.require_same_scale(source)
@@ -68,17 +70,15 @@ def pack(layer: Operands) -> Move:
     target, count = layer.output.shape, len(layer.operator.inputs)
     axis = _axis(layer, layer.options["axis"], target)
     layer.require(target[axis] == count, "its inputs do not add up to its output")
-    shape, node = (
-        (*target[:axis], 1, *target[axis + 1 :]),
-        Move(layer.operator, [], layer.result, []),
-    )
+    shape = (*target[:axis], 1, *target[axis + 1 :])
+    node = Move(layer.operator, [], layer.result, [])
     for index in range(count):
         source, value = layer.input(index)
         layer.require(
             source.shape == target[:axis] + target[axis + 1 :],
             f"an input of shape {source.shape} does not fit its output",
         )
-        position = [index * (each == axis) for each in range(len(target))]
+        position = [index if each == axis else 0 for each in range(len(target))]
         node.sources.append(value)
         node.copies.append((index, _paste(shape, target, position)))
     return node
@@ -89,11 +89,9 @@ def _cut(layer: Operands, position: int, taken: Mapping[int, range]) -> Move:
     source, value = layer.input(position)
     ranges = [taken.get(axis, range(size)) for axis, size in enumerate(source.shape)]
     shape, strides = [len(each) for each in ranges], _strides(source.shape)
-    layer.require(
-        all(each and min(each[0], each[-1]) >= 0 for each in ranges)
-        and all(max(each[0], each[-1]) < n for each, n in zip(ranges, source.shape, strict=True)),
-        "it reaches outside its input",
-    )
+    for indices, size in zip(ranges, source.shape, strict=True):
+        is_inside = indices and 0 <= indices[0] < size and 0 <= indices[-1] < size
+        layer.require(is_inside, "it reaches outside its input")
     layer.require(
         [size for size in shape if size > 1] == [size for size in layer.output.shape if size > 1],
         f"its output has the shape {layer.output.shape}, but its inputs give {tuple(shape)}",
@@ -123,10 +121,10 @@ def split(layer: Operands) -> Move:
 def slice_(layer: Operands) -> Move:
     shape, starts, sizes = layer.tensor(0).shape, layer.integers(1), layer.integers(2)
     layer.require(len(starts) == len(sizes) == len(shape), "it must give each axis a range")
-    stops = (
-        n if size == -1 else at + size for at, size, n in zip(starts, sizes, shape, strict=True)
-    )
-    return _cut(layer, 0, dict(enumerate(map(range, starts, stops))))
+    taken = {}
+    for axis, (start, size) in enumerate(zip(starts, sizes, strict=True)):
+        taken[axis] = range(start, shape[axis] if size == -1 else start + size)
+    return _cut(layer, 0, taken)
 
 
 def strided_slice(layer: Operands) -> Move:
@@ -145,7 +143,8 @@ def strided_slice(layer: Operands) -> Move:
         from_edge, to_edge, shrinks = (
             options[f"{name}Mask"] >> axis & 1 for name in ("begin", "end", "shrinkAxis")
         )
-        stop += start * options["offset"]
+        if options["offset"]:
+            stop += start
         cut = slice(None if from_edge else start, None if to_edge or shrinks else stop, step)
         taken[axis] = range(shape[axis])[cut][: 1 if shrinks else None]
     return _cut(layer, 0, taken)
@@ -159,7 +158,8 @@ def reverse(layer: Operands) -> Move:
 
 def tile(layer: Operands) -> Move:
     """Keras converts its nearest-neighbour upsampling to this."""
-    (source, value), repeats = layer.input(), layer.integers(1)
+    source, value = layer.input()
+    repeats = layer.integers(1)
     layer.require(len(repeats) == len(source.shape), "it must give each axis a count")
     layer.require_shape(tuple(n * size for n, size in zip(repeats, source.shape, strict=True)))
     strides = _strides(source.shape), _strides(layer.output.shape)
@@ -175,7 +175,8 @@ def fill(layer: Operands) -> Move:
 
 
 def transpose(layer: Operands) -> Move:
-    (source, value), order = layer.input(), layer.integers(1)
+    source, value = layer.input()
+    order = layer.integers(1)
     layer.require(sorted(order) == list(range(len(source.shape))), "its order is not valid")
     shape = tuple(source.shape[axis] for axis in order)
     layer.require_shape(shape)
@@ -186,7 +187,8 @@ def transpose(layer: Operands) -> Move:
 
 def interleave(layer: Operands) -> Move:
     """Lowers SPACE_TO_BATCH_ND or its inverse, which later fold into a convolution."""
-    (source, value), block = layer.input(), tuple(layer.integers(1))
+    source, value = layer.input()
+    block = tuple(layer.integers(1))
     before, after = _amounts(layer, 2, len(block))
     space, dealt = source.shape, layer.output.shape
     if layer.operator.kind == "BATCH_TO_SPACE_ND":

@@ -29,7 +29,7 @@ _FUSED_RANGES = {
 
 
 def refusal(operator: Operator, reason: str, remedy: str = "") -> UnsupportedError:
-    """The layer's name is the detail, so that rows which fail alike are told as one."""
+    """The layer's name goes in the detail, so that a report groups rows with the same cause."""
     what = f"{operator.kind} cannot be compiled: {reason}"
     return UnsupportedError(Cause(what, remedy, detail=f"It is {operator.label}."))
 
@@ -116,6 +116,7 @@ class Operands:
         return self.constant(position, "int32", "int64").ravel().tolist()
 
     def split(self, scale: float) -> tuple[int, int]:
+        """Returns a scale as a Q31 multiplier and a left shift."""
         self.require(abs(scale) < 2**30, f"its scales differ by a factor of {scale:.3g}")
         return fixedpoint.split_scale(scale)
 

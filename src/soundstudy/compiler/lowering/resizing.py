@@ -13,7 +13,8 @@ _MOST_PIXELS = 2**20
 
 
 def resize(layer: Operands) -> Elementwise:
-    (source, value), target = layer.input(), layer.output.shape
+    source, value = layer.input()
+    target = layer.output.shape
     layer.require(len(source.shape) == len(target) == 4, "its input must have four dimensions")
     layer.require_shape((source.shape[0], *layer.integers(1), source.shape[3]))
     layer.require(max(*source.shape[1:3], *target[1:3]) < _MOST_PIXELS, "its image is too large")
@@ -56,8 +57,10 @@ def _neighbours(layer: Operands, size: int, count: int) -> tuple[NDArray[Any], N
         positions = _positions(layer, size, count) - np.float32(0.5 * is_centred)
         lower, weights = np.divmod(positions, np.float32(1))
     else:
-        (above, below), one = _ratio(layer, size, count), 2**_WEIGHT_BITS
+        above, below = _ratio(layer, size, count)
+        one = 2**_WEIGHT_BITS
         step = (one * above + below // 2) // below
-        lower, weights = np.divmod(np.arange(count) * step + is_centred * (step - one) // 2, one)
+        first = (step - one) // 2 if is_centred else 0
+        lower, weights = np.divmod(first + np.arange(count) * step, one)
         weights = weights.astype(np.int32)
     return np.add.outer(lower.astype(np.int64), [0, 1]), weights

@@ -12,6 +12,7 @@ from soundstudy.compiler.lowering.operands import Operands
 from soundstudy.compiler.nodes import Convolution, Elementwise, Footprint, Pair, Pool, Value
 
 Geometry = tuple[int, tuple[int, int, int], tuple[int, int, int], Footprint]
+"""The batch, input shape, output shape and footprint of a `Spatial` node."""
 _SHARED_DENSE_CHANNELS = 4
 
 
@@ -63,11 +64,13 @@ def _scales(layer: Operands, channels: int) -> list[tuple[int, int]]:
 
 
 def _weighted(layer: Operands, geometry: Geometry, weights: NDArray[Any]) -> Convolution:
-    (source, value), channels = layer.input(), len(weights)
-    bias, scales, zero_points = _bias(layer, channels), [], (0, 0)
+    source, value = layer.input()
+    bias = _bias(layer, len(weights))
+    scales, zero_points = [], (0, 0)
     if not layer.is_float:
-        scales = _scales(layer, channels)
-        scales *= channels // len(scales)
+        scales = _scales(layer, len(weights))
+        if len(scales) == 1:
+            scales *= len(weights)
         bias = bias - source.zero_point * weights.sum(axis=(1, 2, 3), dtype=np.int64)
         zero_points = source.zero_point, layer.output.zero_point
     common = layer.operator, [value], layer.result, *geometry, layer.clamp()
@@ -106,18 +109,21 @@ def _matrix(layer: Operands) -> NDArray[Any]:
 
 def dense(layer: Operands) -> Convolution:
     weights = _matrix(layer)
-    (channels, depth), count = weights.shape, layer.output.size // len(weights)
+    channels, depth = weights.shape
+    count = layer.output.size // channels
     geometry = 1, (1, count, depth), (1, count, channels), Footprint((1, 1))
     return _weighted(layer, geometry, weights.reshape(channels, 1, 1, depth))
 
 
 def shared_dense(layer: Operands) -> Elementwise:
-    """Lowers a dense layer whose weights serve many, as in each step of an unrolled GRU.
+    """Lowers a dense layer that shares its weights with others, as in an unrolled GRU.
 
-    A convolution's kernel would store them again for each, mixed with its own scales.
+    A convolution's kernel would store the weights again for each layer, mixed with its own scales.
     """
-    (source, value), weights = layer.input(), _matrix(layer)
-    (channels, depth), per_word = weights.shape, 4 // weights.itemsize
+    source, value = layer.input()
+    weights = _matrix(layer)
+    channels, depth = weights.shape
+    per_word = 4 // weights.itemsize
     spare = -channels % _SHARED_DENSE_CHANNELS
     # A word of each channel of a tile in turn, so that flash is read in order.
     weights = np.pad(weights, [(0, spare), (0, -depth % per_word)])
@@ -127,13 +133,12 @@ def shared_dense(layer: Operands) -> Elementwise:
     parameters: dict[str, Any] = {"rows": source.size // depth, "depth": depth}
     parameters |= {"channels": channels, "clamp": layer.clamp()}
     if not layer.is_float:
-        scales, zero_points = _scales(layer, channels), (source.zero_point, layer.output.zero_point)
+        scales = _scales(layer, channels)
+        zero_points = source.zero_point, layer.output.zero_point
         constants.append(np.array([zero_points, *scales], np.int32))
         parameters["per_channel"] = len(scales) > 1
-        largest_sum = 255 * np.abs(weights.astype(np.int64)).sum(axis=1) + np.abs(
-            bias, dtype=np.int64
-        )
-        is_small = largest_sum.max() < 2**30
+        reach = 255 * np.abs(weights.astype(np.int64)).sum(axis=1)
+        is_small = (reach + np.abs(bias, dtype=np.int64)).max() < 2**30
         parameters["scales_down"] = bool(is_small and all(shift < 0 for _, shift in scales))
     sources = [value, *(Value(each.size, each.dtype.name, each) for each in constants)]
     return Elementwise(layer.operator, sources, layer.result, "dense", parameters, in_place=False)

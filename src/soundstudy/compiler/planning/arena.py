@@ -20,7 +20,7 @@ class Buffer:
     first_tick: int
     last_tick: int
     in_first_piece: bool = False
-    """Whether it must be, as the network's caller knows of that piece alone."""
+    """True for the input and output, since the network's caller knows only the first piece."""
     piece: int = 0
     offset: int = 0
 
@@ -31,14 +31,7 @@ def place(buffers: list[Buffer], hoped_bytes: int, rooms: Sequence[float]) -> tu
     `rooms` holds the most bytes that each piece may have. What fits nowhere overfills the first.
     The search stops at an arena of `hoped_bytes`.
     """
-    neighbours: dict[Buffer, list[Buffer]] = {buffer: [] for buffer in buffers}
-    alive: list[Buffer] = []
-    for buffer in sorted(buffers, key=lambda buffer: buffer.first_tick):
-        alive = [other for other in alive if other.last_tick >= buffer.first_tick]
-        for other in alive:
-            neighbours[other].append(buffer)
-        neighbours[buffer] += alive
-        alive.append(buffer)
+    neighbours = _neighbours(buffers)
     shuffler = random.Random(0)
     best, best_order = (math.inf, 0), buffers
     for attempt in range(_ATTEMPTS):
@@ -53,21 +46,42 @@ def place(buffers: list[Buffer], hoped_bytes: int, rooms: Sequence[float]) -> tu
     return _first_fit(best_order, neighbours, rooms)
 
 
+def _neighbours(buffers: list[Buffer]) -> dict[Buffer, list[Buffer]]:
+    """Returns, for each buffer, the others whose lifetimes overlap with its own."""
+    neighbours: dict[Buffer, list[Buffer]] = {buffer: [] for buffer in buffers}
+    alive: list[Buffer] = []
+    for buffer in sorted(buffers, key=lambda buffer: buffer.first_tick):
+        alive = [other for other in alive if other.last_tick >= buffer.first_tick]
+        for other in alive:
+            neighbours[other].append(buffer)
+        neighbours[buffer] += alive
+        alive.append(buffer)
+    return neighbours
+
+
 def _first_fit(
     order: list[Buffer], neighbours: dict[Buffer, list[Buffer]], rooms: Sequence[float]
 ) -> tuple[int, ...]:
-    pieces, placed = [0] * len(rooms), set[Buffer]()
+    pieces = [0] * len(rooms)
+    placed: set[Buffer] = set()
     for buffer in order:
         others = sorted(placed.intersection(neighbours[buffer]), key=lambda other: other.offset)
-        for piece in (0,) if buffer.in_first_piece else (*range(len(rooms)), 0):
-            buffer.piece, buffer.offset = piece, 0
-            for other in (other for other in others if other.piece == piece):
-                if buffer.offset + buffer.nbytes <= other.offset:
-                    break
-                buffer.offset = max(buffer.offset, aligned(other.offset + other.nbytes))
+        tried = () if buffer.in_first_piece else range(len(rooms))
+        for piece in (*tried, 0):
+            buffer.piece = piece
+            buffer.offset = _first_gap(buffer.nbytes, [b for b in others if b.piece == piece])
             end = aligned(buffer.offset + buffer.nbytes)
             if end <= rooms[piece]:
                 break
         pieces[buffer.piece] = max(pieces[buffer.piece], end)
         placed.add(buffer)
     return tuple(pieces)
+
+
+def _first_gap(nbytes: int, by_offset: list[Buffer]) -> int:
+    offset = 0
+    for other in by_offset:
+        if offset + nbytes <= other.offset:
+            break
+        offset = max(offset, aligned(other.offset + other.nbytes))
+    return offset

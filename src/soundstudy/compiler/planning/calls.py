@@ -1,4 +1,4 @@
-"""Spells a plan out as kernels and the calls to them, pass by pass."""
+"""Turns a plan into kernels and the calls to them."""
 
 import copy
 import itertools
@@ -45,7 +45,7 @@ class _Part:
 
     image: int
     corner: Pair
-    """Of a lone convolution's strip."""
+    """The first pixel of the strip, for a convolution that runs in strips outside a cascade."""
     first: int
     count: int
 
@@ -54,8 +54,8 @@ class _Part:
 class _Sums:
     """A strip's part in pooling over a whole image of `count` pixels."""
 
-    continues: bool
-    goes_on: bool
+    continues: bool  # from the sums of an earlier strip
+    goes_on: bool  # in a later strip
     count: int
 
 
@@ -66,7 +66,7 @@ class CallWriter:
         self.plan, self.processor, self.pieces = plan, processor, pieces
         self.listing = Listing(prefix)
         self.readers: dict[Value, tuple[Spatial, Layout]] = {}
-        """For a value that is written straight into its reader's own buffer."""
+        """The reader and layout of each value that is written straight into its reader's buffer."""
         for segment in plan.steps.segments:
             for node, layout in zip(segment.nodes, segment.inputs, strict=True):
                 is_linked = segment.prepared or node is not segment.nodes[0]
@@ -81,7 +81,8 @@ class CallWriter:
     def write(self) -> Listing:
         for run in self.plan.runs:
             strip_count = self.begin_run(run)
-            for self.strip, segment in itertools.product(range(strip_count), run):
+            for strip, segment in itertools.product(range(strip_count), run):
+                self.strip = strip
                 head = segment.nodes[0]
                 if isinstance(head, Spatial):
                     self.spatial(segment, head)
@@ -93,10 +94,11 @@ class CallWriter:
 
     def begin_run(self, run: tuple[Segment, ...]) -> int:
         """Takes up a cascade or a lone segment, and returns its count of strips."""
-        cascade, nodes = run[0].cascade, [node for segment in run for node in segment.nodes]
+        cascade = run[0].cascade
         if cascade is None:
             self.lines, self.summing = {}, []
             return 1
+        nodes = [node for segment in run for node in segment.nodes]
         self.lines = {node.result: cascade.lines[node.result] for node in nodes}
         self.summing = nodes[-1:] if self.lines[nodes[-1].result].partial_sums else []
         return cascade.strip_count
@@ -123,24 +125,34 @@ class CallWriter:
 
     def elementwise(self, node: Elementwise) -> None:
         self.listing.enter(node)
-        values, loops, lines = [*node.sources, node.result], node.loops, self.lines.get(node.result)
+        values = [*node.sources, node.result]
         pointers = [self.pointer(value) for value in values]
-        if lines:
-            # The outermost loop is cut short.
-            (count, *strides), new = loops[0], lines.new[self.strip]
-            step = node.result.size // count
-            turns = lines.line_size // step
-            loops = ((len(new) * turns, strides[0], strides[1]), *loops[1:])
-            walks = zip(pointers, values, [*strides[: len(node.sources)], step], strict=True)
-            pointers = [p.moved(new.start * turns * s, v.item_bytes) for p, v, s in walks]
-        if not lines or lines.new[self.strip]:
-            types = tuple(value.dtype for value in values)
-            parameters = node.parameters | ({"loops": loops} if loops else {})
-            kernel = self.listing.shared_kernel(node.template, types=types, **parameters)
-            self.listing.call(kernel, *pointers)
-        if lines:
-            held = Image(self.pointer(node.result), _flat(node.result, lines.line_size))
-            self.carry(node, held, 0, lines.line_size)
+        lines = self.lines.get(node.result)
+        if lines is None:
+            self.call_elementwise(node, pointers, node.loops)
+            return
+        if new := lines.new[self.strip]:
+            # The outermost loop is cut short, to this strip's new lines.
+            count, a_stride, b_stride = node.loops[0]
+            result_stride = node.result.size // count
+            turns_per_line = lines.line_size // result_stride
+            strides = [*(a_stride, b_stride)[: len(node.sources)], result_stride]
+            starts = [
+                pointer.moved(new.start * turns_per_line * stride, value.item_bytes)
+                for pointer, value, stride in zip(pointers, values, strides, strict=True)
+            ]
+            outermost = len(new) * turns_per_line, a_stride, b_stride
+            self.call_elementwise(node, starts, (outermost, *node.loops[1:]))
+        held = Image(self.pointer(node.result), _flat(node.result, lines.line_size))
+        self.carry(node, held, 0, lines.line_size)
+
+    def call_elementwise(
+        self, node: Elementwise, pointers: list[Pointer], loops: tuple[tuple[int, int, int], ...]
+    ) -> None:
+        types = tuple(value.dtype for value in (*node.sources, node.result))
+        parameters = node.parameters | ({"loops": loops} if loops else {})
+        kernel = self.listing.shared_kernel(node.template, types=types, **parameters)
+        self.listing.call(kernel, *pointers)
 
     def spatial(self, segment: Segment, head: Spatial) -> None:
         for image in range(head.batch):
@@ -182,9 +194,11 @@ class CallWriter:
 
     def pool(self, node: Pool, part: Block, lanes: int, source: Layout, target: Layout) -> str:
         """A strip is pooled as an image of its own, which begins at the first pixel it reads."""
-        strip, axis, sums = copy.copy(node), axis_of(node), None
+        strip, axis = copy.copy(node), axis_of(node)
+        sums = None
         if node.result in self.lines:
-            lines, (top, left) = self.reads(node, part)[axis], node.footprint.corner(part[0])
+            lines = self.reads(node, part)[axis]
+            top, left = node.footprint.corner(part[0])
             strip.input_shape = (*along(node, len(lines), node.input_shape[:2]), node.channels)
             if node in self.summing:
                 size = node.footprint.size
@@ -292,19 +306,24 @@ class CallWriter:
         lines = self.lines[node.result]
         if not (lines.carry_size and lines.held and lines.held[self.strip]):
             return
-        for moved, is_saved in (
-            (lines.carried[self.strip], False),
-            (lines.handed_on(self.strip), True),
-        ):
-            corner, extent, layout = (moved.start, 0), (len(moved), 1), held.layout
+
+        def kept(moved: range) -> tuple[Image, Pair]:
+            """Returns these lines as they lie between strips, and their extent."""
             if isinstance(node, Spatial):
                 corner, extent = block(node, moved)
                 layout = plain_layout(node.result.dtype, *node.output_shape)
+            else:
+                corner, extent = (moved.start, 0), (len(moved), 1)
+                layout = held.layout
             start = self.pointer(self.plan.carries[node.result]).moved(first, layout.item_bytes)
-            kept = Image(start, layout, corner)
-            if moved:
-                source, target = (held, kept) if is_saved else (kept, held)
-                self.listing.copy_block(source, target, corner, extent, count)
+            return Image(start, layout, corner), extent
+
+        if carried := lines.carried[self.strip]:
+            image, extent = kept(carried)
+            self.listing.copy_block(image, held, image.corner, extent, count)
+        if handed_on := lines.handed_on(self.strip):
+            image, extent = kept(handed_on)
+            self.listing.copy_block(held, image, image.corner, extent, count)
 
 
 def _flat(value: Value, line_size: int) -> Layout:

@@ -23,7 +23,7 @@ _STRIP_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 
 @dataclass(frozen=True)
 class Lines:
-    """What becomes of one node's result in each strip."""
+    """Which lines of one node's result each strip computes and holds."""
 
     line_size: int
     new: tuple[range, ...]
@@ -108,7 +108,7 @@ def _pools_whole_image(node: Pool) -> bool:
 
 
 def cascades(nodes: Sequence[Node], end: int, last_read: Mapping[Value, int]) -> Iterator[Cascade]:
-    """Yields ways to divide the nodes before `end` into strips, each reaching back all it can."""
+    """Yields ways to run the nodes before `end` in strips, each with as many as it can take."""
     *earlier, tail = nodes[max(end - _MAX_NODES, 0) : end]
     sums = 0
     if isinstance(tail, Pool) and _pools_whole_image(tail):
@@ -137,13 +137,15 @@ def _scheduled(
     axes: set[int] = set()
     for node in reversed(nodes):
         shape, readers = _result_lines(node), wanted[node.result]
-        axes |= {axis_of(node)} if isinstance(node, Spatial) else set()
+        if isinstance(node, Spatial):
+            axes.add(axis_of(node))
         if not shape or len(axes) > 1 or any(size != shape[1] for size, _ in readers):
             break
         made = _lines(*shape, [reads for _, reads in readers], shares, is_read_later(node.result))
         reads = list(_reads(node, made))
         # No strip may read nothing but padding.
-        if not 0 < made.strip_count == sum(map(bool, reads[0][1])):
+        reading_strips = sum(1 for read in reads[0][1] if read)
+        if made.strip_count == 0 or made.strip_count != reading_strips:
             break
         lines[node.result] = made
         for source, read in zip(node.sources, reads, strict=True):
@@ -155,7 +157,8 @@ def _result_lines(node: Node) -> Pair | None:
     """Returns how many lines a node computes and their size, or None if it must run whole."""
     if isinstance(node, Spatial):
         axis, footprint = axis_of(node), node.footprint
-        reaches_input = all(map(int.__gt__, footprint.span(node.extent), footprint.padding))
+        rows, columns = footprint.span(node.extent)
+        reaches_input = rows > footprint.padding[0] and columns > footprint.padding[1]
         size = node.result.size // node.output_shape[axis]
         return (node.extent[axis], size) if node.batch == 1 and reaches_input else None
     if isinstance(node, Elementwise) and node.loops:
@@ -170,10 +173,8 @@ def _reads(node: Node, made: Lines) -> Iterator[tuple[int, list[range]]]:
         axis = axis_of(node)
         size = node.sources[0].size // node.input_shape[axis]
         stride, padding = node.footprint.stride[axis], node.footprint.padding[axis]
-        beyond, total = (
-            node.footprint.span((1, 1))[axis] - stride - padding,
-            node.input_extent[axis],
-        )
+        beyond = node.footprint.span((1, 1))[axis] - stride - padding
+        total = node.input_extent[axis]
         reads = [
             range(max(new.start * stride - padding, 0), min(new.stop * stride + beyond, total))
             for new in made.new
@@ -181,21 +182,31 @@ def _reads(node: Node, made: Lines) -> Iterator[tuple[int, list[range]]]:
         yield size, [read if new else new for read, new in zip(reads, made.new, strict=True)]
     else:
         for source in node.sources:
-            yield made.line_size * (source.size == node.result.size), list(made.new)
+            is_broadcast = source.size != node.result.size
+            yield 0 if is_broadcast else made.line_size, list(made.new)
 
 
 def _lines(
     total: int, size: int, readers: list[list[range]], shares: list[float], is_whole: bool
 ) -> Lines:
+    """Schedules `total` lines, given those that each reader needs in each strip.
+
+    A result that nothing in the cascade reads follows `shares`. One that `is_whole` is kept.
+    """
     reads = [[read for read in strip if read] for strip in zip(*readers, strict=True)]
-    stops = [max((read.stop for read in strip), default=0) for strip in reads]
-    stops = list(itertools.accumulate(stops or (round(share * total) for share in shares), max))
+    if reads:
+        stops = [max((read.stop for read in strip), default=0) for strip in reads]
+    else:
+        stops = [round(share * total) for share in shares]
+    stops = list(itertools.accumulate(stops, max))
+    # The first lines that are read are spread over the strips before, to keep each strip short.
     begun = next((strip for strip, stop in enumerate(stops) if stop), 0)
     height = max(round(total * next(filter(None, shares))), 1)
     for strip in reversed(range(begun)):
         stops[strip] = max(stops[strip + 1] - height, 0)
     if is_whole:
-        return Lines(size, tuple(map(range, [0, *stops], [*stops[:-1], total])), None)
+        edges = [0, *stops[:-1], total]
+        return Lines(size, tuple(range(*pair) for pair in itertools.pairwise(edges)), held=None)
     # A line is held until no later strip reads it.
     firsts = [min((read.start for read in strip), default=total) for strip in reads]
     firsts = list(itertools.accumulate(reversed(firsts), min))[::-1]

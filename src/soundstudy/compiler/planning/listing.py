@@ -18,7 +18,7 @@ class Pointer(NamedTuple):
 
 
 class Image(NamedTuple):
-    """Pixels in a buffer, which may hold only a part of them or more."""
+    """A buffer of pixels. It may hold only a part of an image, or padding as well."""
 
     start: Pointer
     layout: Layout

@@ -1,4 +1,8 @@
-"""Divides a graph into segments, trading cycles against RAM, and lists their buffers."""
+"""Divides a graph into segments, trading cycles against RAM, and lists their buffers.
+
+The search is dynamic programming over the nodes. At each it keeps the Pareto front of the ways to
+get there, in peak RAM and cycles.
+"""
 
 import itertools
 import math
@@ -75,8 +79,11 @@ class Plan:
     """The arena has one piece, or one in each region of RAM."""
     values: dict[Value, Buffer] = field(default_factory=dict)
     private: dict[Node, Buffer] = field(default_factory=dict)
+    """A node's own copy of its input, in the layout that its kernel reads."""
     scratch: dict[Node, Buffer] = field(default_factory=dict)
+    """Where a kernel copies its weights to."""
     carries: dict[Value, Buffer] = field(default_factory=dict)
+    """The lines or sums that one strip of a cascade leaves for the next."""
 
     @property
     def arena_bytes(self) -> int:
@@ -103,7 +110,9 @@ class Planner:
         self.lowered, self.tilings, self.free_bytes = lowered, tilings, free_bytes
         nodes = lowered.nodes
         self.written = {node.result: at for at, node in enumerate(nodes)}
-        self.written |= {lowered.input: -1} if lowered.input.in_arena else {}
+        """The position of the node that writes each value."""
+        if lowered.input.in_arena:
+            self.written[lowered.input] = -1
         reads = {value: at for at, node in enumerate(nodes) for value in node.sources}
         self.last_read = self.written | reads | {lowered.output: len(nodes)}
         self.alive: list[list[Value]] = [[] for _ in range(len(nodes) + 1)]
@@ -114,7 +123,7 @@ class Planner:
         self._searched, self._placed = cache(self._search), cache(self._place)
 
     def best_within(self, ram_bytes: int, rooms: Sequence[int], cascaded: bool) -> Plan | None:
-        """`rooms` holds the most bytes of each piece, and `ram_bytes` the most of all together."""
+        """Returns the best plan within `ram_bytes` in all, and within `rooms` for each piece."""
         best = self._best(_Search(cascaded), ram_bytes, rooms)
         if best is None and rooms[0] < min(ram_bytes, sum(rooms)):
             # A peak that fits all pieces together may be made of buffers that fit none.
@@ -122,7 +131,8 @@ class Planner:
         return best
 
     def _best(self, search: _Search, ram_bytes: int, rooms: Sequence[int]) -> Plan | None:
-        best, lowest, candidates = None, math.inf, self._searched(search)
+        candidates = self._searched(search)
+        best, lowest = None, math.inf
         most_bytes = min(ram_bytes, sum(rooms))
         least_costs = [self._cost(steps, steps.peak_bytes) for steps in candidates]
         for at in sorted(range(len(candidates)), key=least_costs.__getitem__):
@@ -153,17 +163,20 @@ class Planner:
 
     def _search(self, search: _Search) -> list[Steps]:
         """Returns the candidates from small to fast."""
-        count, grain = len(self.lowered.nodes), _RAM_GRAIN if search.cascaded else 1
+        count = len(self.lowered.nodes)
+        grain = _RAM_GRAIN if search.cascaded else 1
         partial: dict[State, list[Steps]] = defaultdict(list, {(0, False): [Steps()]})
         for state in itertools.product(range(count), (False, True)):
-            if not (starts := _undominated(partial.pop(state, []), grain)):
+            starts = _pareto_front(partial.pop(state, []), grain)
+            if not starts:
                 continue
-            options = list(self._segments(*state))
-            if search.cascaded and not state[1]:
-                options += self._cascades[state[0]].items()
+            first, prepared = state
+            options = list(self._segments(first, prepared))
+            if search.cascaded and not prepared:
+                options += self._cascades[first].items()
             for following, ways in options:
-                partial[following] += _joined(starts, _undominated([*map(search.charged, ways)]))
-        return _undominated(partial[count, False], grain)
+                partial[following] += _joined(starts, _pareto_front([*map(search.charged, ways)]))
+        return _pareto_front(partial[count, False], grain)
 
     def _segments(
         self, first: int, prepared: bool, cascade: Cascade | None = None, opens: bool = False
@@ -188,7 +201,7 @@ class Planner:
                 for segment in segments:
                     nbytes = held + _own_bytes(segment, consumed, output_bytes)
                     ways.append(Steps(nbytes, segment.cycles, (segment,), (nbytes,)))
-                yield (end, prepares), _undominated(ways)
+                yield (end, prepares), _pareto_front(ways)
             if follower is None or not keeps_channels(follower) or (cascade and end == cascade.end):
                 return
 
@@ -223,7 +236,7 @@ class Planner:
         for end in range(2, len(nodes) + 1):
             for cascade in cascades(nodes, end, self.last_read):
                 for first, last, ways in self._ways_through(cascade):
-                    found[first][last] = _undominated(found[first][last] + ways, _RAM_GRAIN)
+                    found[first][last] = _pareto_front(found[first][last] + ways, _RAM_GRAIN)
         return found
 
     def _ways_through(self, cascade: Cascade) -> Iterator[tuple[int, State, list[Steps]]]:
@@ -238,7 +251,7 @@ class Planner:
             for following, ways in self._segments(first, prepared, cascade, opens):
                 for last, endings in rest[following].items():
                     found[last] += _joined(ways, endings)
-            return {last: _undominated(ways, _RAM_GRAIN) for last, ways in found.items()}
+            return {last: _pareto_front(ways, _RAM_GRAIN) for last, ways in found.items()}
 
         lasting_bytes = 0
         for first in reversed(range(cascade.first, end)):
@@ -247,17 +260,18 @@ class Planner:
             if lines.held is None and first < end - 1:
                 lasting_bytes += aligned(node.result.nbytes)
             if first < end - 1:
-                for last, ways in ways_from(first, False, True).items():
+                for last, ways in ways_from(first, prepared=False, opens=True).items():
                     nbytes = lasting_bytes + self._whole_bytes(first, last)
                     yield first, last, [each.beside(nbytes) for each in ways]
             if first > cascade.first:
-                rest[first, False] = ways_from(first, False, False)
+                rest[first, False] = ways_from(first, prepared=False, opens=False)
                 if node in self.lowered.chained and mixes_channels(node):
-                    rest[first, True] = ways_from(first, True, False)
+                    rest[first, True] = ways_from(first, prepared=True, opens=False)
 
     def _whole_bytes(self, first: int, last: State) -> int:
         """Returns the RAM of what is alive before a cascade, and of its result."""
-        (end, prepares), nodes = last, self.lowered.nodes
+        end, prepares = last
+        nodes = self.lowered.nodes
         before_bytes = sum(aligned(value.nbytes) for value in self.alive[first])
         if prepares and isinstance(follower := nodes[end], Convolution):
             return before_bytes + self._operand_bytes(follower, None)
@@ -270,6 +284,7 @@ class Planner:
         return [s for s in sources if s.in_arena and self.last_read[s] == position]
 
     def _overwritten(self, node: Node) -> Value | None:
+        """Returns the source that a node can write its result over, if there is one."""
         shape = node.result.size, node.result.item_bytes
         alike = (value for value in self._consumed(node) if (value.size, value.item_bytes) == shape)
         return next(alike, None) if isinstance(node, Elementwise) and node.in_place else None
@@ -295,16 +310,17 @@ class Planner:
 
     def _add_buffers(self, plan: Plan, segment: Segment, tick: int) -> None:
         head, tail = segment.nodes[0], segment.nodes[-1]
+        input_tick = tick - 1 if segment.copies_input_first else tick
         for source in head.sources:
             if source.in_arena:
-                plan.values[source].last_tick = tick - segment.copies_input_first
+                plan.values[source].last_tick = input_tick
         for node, private in zip(segment.nodes, segment.inputs, strict=True):
             if private and node is head and segment.prepared:
                 plan.private[node] = plan.values[head.sources[0]]
                 plan.private[node].nbytes = private.nbytes
             elif private:
-                early = node is head and segment.copies_input_first
-                plan.private[node] = Buffer(private.nbytes, tick - early, tick)
+                first_tick = input_tick if node is head else tick
+                plan.private[node] = Buffer(private.nbytes, first_tick, tick)
         if isinstance(head, Spatial):
             plan.scratch |= dict.fromkeys(segment.nodes, Buffer(segment.scratch_bytes, tick, tick))
         if segment.cascade:
@@ -334,13 +350,13 @@ def _span_cascade(
 def _own_bytes(segment: Segment, consumed_bytes: int, output_bytes: int) -> int:
     first, *links = (aligned(source.nbytes) if source else 0 for source in segment.inputs)
     later = sum(links) + aligned(segment.scratch_bytes) + output_bytes
-    return first + (
-        max(consumed_bytes, later) if segment.copies_input_first else consumed_bytes + later
-    )
+    if segment.copies_input_first:
+        return first + max(consumed_bytes, later)
+    return first + consumed_bytes + later
 
 
 def _joined(earlier: list[Steps], later: list[Steps]) -> Iterator[Steps]:
-    """Pairs two lists that go from small to fast: for each peak, the fastest of each within it."""
+    """Chains two Pareto fronts: for each peak of RAM, the fastest of each that keeps within it."""
     if not earlier or not later:
         return
     first = second = 0
@@ -353,8 +369,11 @@ def _joined(earlier: list[Steps], later: list[Steps]) -> Iterator[Steps]:
             yield earlier[first].then(later[second])
 
 
-def _undominated(ways: list[Steps], grain: float = 1) -> list[Steps]:
-    """Returns those that no other beats in both RAM and cycles, from small to fast."""
+def _pareto_front(ways: list[Steps], grain: float = 1) -> list[Steps]:
+    """Returns the ways that no other beats in both RAM and cycles, from small to fast.
+
+    Of two whose RAM differs by less than the factor `grain`, only the faster is kept.
+    """
     kept: list[Steps] = []
     least_bytes = 0
     for steps in sorted(ways, key=lambda steps: (steps.peak_bytes, steps.cycles)):

@@ -26,8 +26,10 @@ _CACHE_REFILL_CYCLES = 400
 _CARRY_CYCLES = 7
 # An edge's smaller tile costs as if it had this share of the lines that it lacks.
 _EDGE_SHARE = 0.3
-# What compiled C takes beside assembly: for a spatial layer, for another, and for a call. Generous.
-_LAYER_CODE_BYTES, _SMALL_LAYER_CODE_BYTES, _CALL_BYTES = 600, 200, 32
+# Generous estimates of the compiled C, beside the assembly.
+_LAYER_CODE_BYTES = 600  # for a spatial layer
+_SMALL_LAYER_CODE_BYTES = 200  # for any other
+_CALL_BYTES = 32
 _KERNEL_CODE_BYTES = 1000
 
 
@@ -73,7 +75,7 @@ class Segment:
 
     @property
     def lead_rows(self) -> int:
-        """The room before the first node's operand, into which Winograd's form of it grows."""
+        """The spare rows before the first node's input, which Winograd's transform grows into."""
         head = self.nodes[0]
         if self.winograd and isinstance(head, Spatial):
             return (self.largest_strip(head) or head.extent)[0] - 2
@@ -100,7 +102,7 @@ class Segment:
 
     @property
     def copies_input_first(self) -> bool:
-        """If so, the plain input is no longer needed once the arithmetic starts."""
+        """Whether the whole input is copied at the start, which frees its buffer."""
         head = self.nodes[0]
         if not isinstance(head, Convolution) or self.prepared:
             return False
@@ -126,7 +128,7 @@ class Segment:
 
     @property
     def passes(self) -> int:
-        """For each strip of its cascade, if it is in one."""
+        """How many times its kernels are called; in a cascade, for each strip."""
         head = self.nodes[0]
         if not isinstance(head, Spatial):
             return 1

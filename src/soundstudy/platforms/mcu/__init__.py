@@ -1,1 +1,1 @@
-"""Cortex-M4F chips: one firmware, run under an emulator or on a board."""
+"""Builds firmware for microcontrollers, runs it on an emulator or a board, and exports it."""

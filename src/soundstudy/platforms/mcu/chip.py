@@ -17,7 +17,9 @@ USUAL_BAUD = 115_200
 _PAGE_BYTES = 1024
 _WITH_HELIUM = ("cortex-m52", "cortex-m55", "cortex-m85")
 # An STM32L4 leaves reset on a 4 MHz oscillator, and its flash needs a wait state per 16 MHz.
-_L4_RESET_HZ, _L4_MAX_HZ, _L4_HZ_PER_WAIT_STATE = 4_000_000, 80_000_000, 16_000_000
+_L4_RESET_HZ = 4_000_000
+_L4_MAX_HZ = 80_000_000
+_L4_HZ_PER_WAIT_STATE = 16_000_000
 
 
 def _in_any_base(value: Any) -> Any:
@@ -65,7 +67,7 @@ class Flash(Region):
 
     name: str = "flash"
     wait_states: int = Field(0, ge=0, le=255)
-    hz_per_wait_state: int | None = Field(None, ge=1000)  # gives them where they are left out
+    hz_per_wait_state: int | None = Field(None, ge=1000)  # sets `wait_states` by the clock
     miss_cycles: int = Field(0, ge=0, le=255)  # what a cache miss costs on top of them
     streams: bool = False  # no `miss_cycles` for data in the word after the last miss
     word_bytes: int = Field(8, ge=4, le=64)  # what one access reads
@@ -106,7 +108,7 @@ class Chip(Settings):
     core: Annotated[CoreName, BeforeValidator(_as_compilers_spell_it)] = "cortex-m4"
     fpu: bool | None = None  # by default there is one if the core can have one
     clock_hz: int = Field(ge=1000)
-    lowest_clock_hz: int = Field(8_000_000, ge=1000)  # at which it is taken to record still
+    lowest_clock_hz: int = Field(8_000_000, ge=1000)  # that can still take in sound
     clock_setup: Literal["stm32l4", "none"] = "none"
     flash: Flash
     ram: tuple[Ram, ...] = Field(min_length=1)
@@ -179,16 +181,16 @@ class Chip(Settings):
         # A prefetch is hidden while the word before it runs.
         hidden = flash.word_bytes / core.instruction_set.writers[0].instruction_bytes - 1
         per_code_word = max(flash.wait_states - hidden, 0) if flash.prefetch else missed
-        data_bytes = (
-            flash.data_cache_bytes + flash.shared_cache * flash.instruction_cache_bytes // 2
-        )
+        data_bytes = flash.data_cache_bytes
+        if flash.shared_cache:
+            data_bytes = flash.instruction_cache_bytes // 2
         per_data_byte = (flash.wait_states if flash.streams else missed) / flash.word_bytes
         costs = FlashCosts(
-            flash.instruction_cache_bytes,
-            per_code_word / flash.word_bytes,
-            # A record seldom starts where a line does.
-            max(data_bytes - flash.line_bytes + flash.word_bytes, 0),
-            per_data_byte if data_bytes else missed / 4,
+            code_cache_bytes=flash.instruction_cache_bytes,
+            code_cycles_per_byte=per_code_word / flash.word_bytes,
+            # A record of weights seldom starts where a cache line does.
+            data_cache_bytes=max(data_bytes - flash.line_bytes + flash.word_bytes, 0),
+            data_cycles_per_byte=per_data_byte if data_bytes else missed / 4,
         )
         return Processor(core, self.has_fpu, costs)
 

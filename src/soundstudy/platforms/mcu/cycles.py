@@ -48,22 +48,26 @@ class Block:
             for at in range(len(run) - 1)
             if follows_load(*run[at : at + 2])
         }
-        way = 0 if run[-1].kind is Kind.BRANCH else 2 if run[-1].words else 1
-        self.taken_cycles = core.taken_cycles[way]
-        self.entry_cycles = core.straddled_target_cycles * (address % 4 == 2 and run[0].nbytes == 4)
+        to_label, to_register, to_loaded = core.taken_cycles
+        if run[-1].kind is Kind.BRANCH:
+            self.taken_cycles = to_label
+        else:
+            self.taken_cycles = to_loaded if run[-1].words else to_register
+        straddles_words = address % 4 == 2 and run[0].nbytes == 4
+        self.entry_cycles = core.straddled_target_cycles if straddles_words else 0
         self.has_it = any(instruction.name == "it" for instruction in run)
         self.cached_at = -1
-        """The code cache's count of lost lines when the whole block was last known to be in it."""
+        """The code cache's count of evictions when the whole block was last known to be in it."""
 
 
 class Cache:
-    """Each set maps its lines, oldest first, to a bit for each word that is there."""
+    """Set-associative. Each set maps its lines, oldest first, to a bit for each word held."""
 
     def __init__(self, nbytes: int, ways: int | None, line_bytes: int, word_bytes: int) -> None:
         lines = nbytes // line_bytes
         self.ways, self.line_words = min(ways or lines, lines), line_bytes // word_bytes
         self.sets = [OrderedDict[int, int]() for _ in range(lines // self.ways if lines else 1)]
-        self.lost = 0
+        self.evictions = 0
 
     def refresh(self, word: int) -> bool:
         """Returns whether a word is there, and if so marks its line as the newest."""
@@ -82,12 +86,12 @@ class Cache:
         lines[line] = held | 1 << position
         if len(lines) > self.ways:
             lines.popitem(last=False)
-            self.lost += 1
+            self.evictions += 1
         return bool(held >> position & 1)
 
 
 class CycleCounter:
-    """The `on_` methods are unicorn hooks. They run millions of times, and so are terse.
+    """Counts cycles in unicorn's hooks, the `on_` methods, which run millions of times.
 
     A block is counted when the next one is entered, since its reads are known only then.
     """
@@ -111,7 +115,7 @@ class CycleCounter:
         self._block = Block(b"\x00\xbf", 0, self._core, flash.word_bytes)  # a NOP to start from
         self._reads: list[tuple[int, int]] = []
         self._untouched: dict[Block, None] = {}
-        """Blocks that ran from the cache, which has yet to be told in what order."""
+        """Blocks that ran wholly from the cache, whose lines have yet to be marked as used."""
         self._in_it = False
         self._fetched = self._prefetched = self._prefetch_done = self._missed = -2
 
@@ -126,7 +130,7 @@ class CycleCounter:
             block = self._blocks[address] = Block(code, address, self._core, self._flash.word_bytes)
         if self._remembers:
             self._recall(before)
-        elif self._reads or before.cached_at != self._code.lost:
+        elif self._reads or before.cached_at != self._code.evictions:
             self._stall(before)
         else:
             self._untouched[before] = self._untouched.pop(before, None)
@@ -144,7 +148,7 @@ class CycleCounter:
             _leave_it_block(cpu)
         word = address // self._word_bytes
         # Asking where a read happens is slow, and tells nothing new if it meets no other stall.
-        is_apart = self._reads_are_apart and self._block.cached_at == self._code.lost
+        is_apart = self._reads_are_apart and self._block.cached_at == self._code.evictions
         if not (is_apart and not self._reads and self._data.refresh(word)):
             self._reads.append((cpu.reg_read(arm_const.UC_ARM_REG_PC), word))
 
@@ -157,6 +161,7 @@ class CycleCounter:
             self.cycles += ram.wait_states
 
     def _recall(self, block: Block) -> None:
+        """As `_stall`, but memoised by the state of a small cache."""
         (lines,), start = self._code.sets, self.cycles
         state = self._fetched, self._prefetched, max(self._prefetch_done - start, 0)
         key = block, state, *lines.items(), *(pc for pc, _ in self._reads)
@@ -172,7 +177,7 @@ class CycleCounter:
     def _stall(self, block: Block) -> None:
         """Adds what a block waited for its own code and for its reads, in their order."""
         code, reads = self._code, self._reads
-        if block.cached_at == code.lost and self._data is not code:
+        if block.cached_at == code.evictions and self._data is not code:
             self._untouched[block] = self._untouched.pop(block, None)
             fetches = []
         else:
@@ -180,7 +185,7 @@ class CycleCounter:
                 for self._fetched, _ in earlier.fetches:
                     code.holds(self._fetched)
             self._untouched.clear()
-            fetches, block.cached_at = block.fetches[::-1], code.lost
+            fetches, block.cached_at = block.fetches[::-1], code.evictions
         for at, (pc, word) in enumerate(reads):
             time = block.starts.get(pc, 0)
             while fetches and fetches[-1][1] <= time:

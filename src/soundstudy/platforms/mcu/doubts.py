@@ -10,7 +10,7 @@ from soundstudy.records.measurement import EMULATION_MARGIN, doubt_of
 
 
 def doubts(chip: Chip, precisions: Mapping[str, str]) -> dict[str, tuple[float, float]]:
-    """Returns the factors on each part's time, given whether its arithmetic is int8 or float32.
+    """Returns the factors between which each part's real time should lie, given its precision.
 
     No range is narrower than the margin, since the checks on silicon were of others' code.
     """
@@ -25,7 +25,7 @@ def doubts(chip: Chip, precisions: Mapping[str, str]) -> dict[str, tuple[float, 
 
 
 def how_far_checked(chip: Chip, precision: str, has_front_end: bool = True) -> tuple[str, ...]:
-    """Returns what every emulated time of this chip and precision must be read with."""
+    """Returns the caveats for an emulated time on this chip, at this precision."""
     core = chip.processor.core
     assert core.checked is not None
     error = "{:+.1%} to {:+.1%}".format(*core.checked.int8_errors)

@@ -29,6 +29,8 @@ _PC, _SP = arm_const.UC_ARM_REG_PC, arm_const.UC_ARM_REG_SP
 
 
 class Emulator:
+    """Implements `Target` with unicorn."""
+
     source: Source = "emulated"
 
     def __init__(self, chip: Chip) -> None:
@@ -44,7 +46,8 @@ class Emulator:
         for region in chip.ram:
             self.cpu.mem_map(region.address, region.size_bytes, readable | unicorn.UC_PROT_WRITE)
             self.write(region.address, b"\xa5" * region.size_bytes)  # RAM powers up with garbage
-        for start, size in [_SYSTEM, *([_STM32L4_RCC_AND_FLASH] if chip.pll else [])]:
+        peripherals = [_SYSTEM, _STM32L4_RCC_AND_FLASH] if chip.pll else [_SYSTEM]
+        for start, size in peripherals:
             self.cpu.mmio_map(start, size, self._read_register, start, self._write_register, start)
         self.cpu.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._on_bad_access)
         self._counter: CycleCounter | None = None
@@ -77,7 +80,7 @@ class Emulator:
         self.cpu.mem_write(address, data)
 
     def run(self) -> None:
-        """Until the firmware is idle, or has spent the chip's timeout."""
+        """Runs until the firmware is idle, or has spent the chip's timeout."""
         limit = round(self.chip.timeout_s * self.chip.clock_hz)
         if self._counter:
             self._counter.limit = self._counter.cycles + limit
@@ -96,22 +99,17 @@ class Emulator:
     def counting(self) -> Iterator[None]:
         """Makes the cycle counter run. Emulation is far quicker while it stands still."""
         counter = self._counter = CycleCounter(self.chip, self._sections)
-        flash, add, read = self.chip.flash, self.cpu.hook_add, unicorn.UC_HOOK_MEM_READ
+        flash, add = self.chip.flash, self.cpu.hook_add
+        reads, writes = unicorn.UC_HOOK_MEM_READ, unicorn.UC_HOOK_MEM_WRITE
         hooks = [
             add(unicorn.UC_HOOK_BLOCK, counter.on_block),
-            add(read, counter.on_flash_read, None, flash.address, flash.end - 1),
-            *(
-                add(
-                    read | unicorn.UC_HOOK_MEM_WRITE,
-                    counter.on_slow_ram,
-                    ram,
-                    ram.address,
-                    ram.end - 1,
-                )
-                for ram in self.chip.ram
-                if ram.wait_states
-            ),
+            add(reads, counter.on_flash_read, None, flash.address, flash.end - 1),
         ]
+        for ram in self.chip.ram:
+            if ram.wait_states:
+                hooks.append(
+                    add(reads | writes, counter.on_slow_ram, ram, ram.address, ram.end - 1)
+                )
         self.cpu.ctl_flush_tb()  # code that is already translated does not call new hooks
         try:
             yield
@@ -125,7 +123,7 @@ class Emulator:
         """There is nothing to let go of."""
 
     def _resume(self, limit: int) -> None:
-        # A pause at the idle function is left through that function.
+        # Resuming from the idle function enters it once more, which must not stop the run.
         self._idle_visits = -1 if self.program_counter() == self._idle else 0
         # An instruction takes about a cycle, so the limit serves for instructions too.
         self.cpu.emu_start(self.program_counter() | 1, 0, count=0 if self._counter else limit)

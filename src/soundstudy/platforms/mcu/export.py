@@ -1,6 +1,6 @@
-"""The folders that go into a user's firmware: the library, its front end, bench and updates.
+"""Writes the export formats for firmware: the library, its front end, the bench and updates.
 
-Those of C hold one copy of the sources for all processors, and a manifest for each build system.
+A folder of C serves all processors, and has a manifest for each build system.
 """
 
 import math
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from soundstudy.compiler.cores.core import ANY_CORE, CORES, DSP, PLAIN_C, THUMB1, Processor
+from soundstudy.compiler.cores.core import CORES, DSP, THUMB1, Processor
 from soundstudy.compiler.frontend.microphone import USUAL_RATES_HZ, compile_microphone
 from soundstudy.compiler.templates import render
 from soundstudy.errors import InputError
@@ -46,8 +46,8 @@ from soundstudy.tflite.graph import read_graph
 
 Files = dict[str, str]
 _NAME = r"[A-Za-z][A-Za-z0-9_]{0,63}"
-_SPARE_TIME = 1.25
-_UNTIMED_HALF_MS = 100
+_SPARE_TIME = 1.25  # the factor by which half of the DMA buffer outlasts the work on it
+_UNTIMED_HALF_MS = 100  # where no chip is named to time that work on
 _LEAST_STACK_BYTES = 1024
 _BENCH_LIBRARY = ("study-bench.c", "study-bench.h")
 _BENCH_OTHERS = (
@@ -55,46 +55,37 @@ _BENCH_OTHERS = (
     *(f"examples/zephyr/{name}" for name in ("CMakeLists.txt", "prj.conf", "main.c")),
 )
 _MANIFESTS = ("CMakeLists.txt", "library.json", "library.properties", "zephyr/module.yml")
-_NO_FPU = (
-    "(defined(__arm__) && !defined(__ARM_FP)) || (defined(__riscv) && !defined(__riscv_flen)) || "
-    "defined(__XTENSA_SOFT_FLOAT__) || defined(__mips_soft_float)"
-)
 
 
 class Variant(NamedTuple):
     """One of the builds that an export serves."""
 
-    condition: str  # in the preprocessor; the first variant whose condition holds is taken
     processor: Processor
     title: str
 
 
 def variants(own: Processor) -> dict[str, Variant]:
-    """Returns the builds of an export that is tuned for this processor."""
-    dsp, thumb1 = (
-        own if own.core.instruction_set is kind else Processor(CORES[usual], flash=own.flash)
-        for kind, usual in ((DSP, "cortex-m4"), (THUMB1, "cortex-m0plus"))
-    )
-    in_floats, fixed = "a float32 front end", "a fixed-point front end"
+    """Returns the builds of an export that is tuned for this processor.
+
+    build.h.j2 has a condition for each name, and takes the first that holds.
+    """
+
+    def variant(processor: Processor, fpu: bool, kernels: str) -> Variant:
+        frontend = "a float32 front end" if fpu else "a fixed-point front end"
+        return Variant(replace(processor, fpu=fpu), f"{kernels} and {frontend}")
+
+    dsp = thumb1 = own
+    if own.core.instruction_set is not DSP:
+        dsp = replace(own, core=CORES["cortex-m4"])
+    if own.core.instruction_set is not THUMB1:
+        thumb1 = replace(own, core=CORES["cortex-m0plus"])
     return {
-        "DSP_WITH_FPU": Variant(
-            f"{DSP.condition} && defined(__ARM_FP)",
-            replace(dsp, fpu=True),
-            f"DSP assembly and {in_floats}",
-        ),
-        "DSP": Variant(DSP.condition, replace(dsp, fpu=False), f"DSP assembly and {fixed}"),
-        "THUMB1": Variant(
-            THUMB1.condition, replace(thumb1, fpu=False), f"Thumb-1 assembly and {fixed}"
-        ),
-        "PLAIN_C_WITHOUT_FPU": Variant(
-            _NO_FPU, Processor(ANY_CORE, fpu=False), f"portable C and {fixed}"
-        ),
+        "DSP_WITH_FPU": variant(dsp, True, "DSP assembly"),
+        "DSP": variant(dsp, False, "DSP assembly"),
+        "THUMB1": variant(thumb1, False, "Thumb-1 assembly"),
+        "PLAIN_C_WITHOUT_FPU": variant(Processor(), False, "portable C"),
         # A PC gets the chip's own front end, and so the study's scores.
-        "PLAIN_C": Variant(
-            PLAIN_C.condition,
-            Processor(ANY_CORE, own.fpu),
-            f"portable C and {in_floats if own.fpu else fixed}",
-        ),
+        "PLAIN_C": variant(Processor(), own.fpu, "portable C"),
     }
 
 
@@ -125,13 +116,19 @@ def write_files(files: Mapping[str, str], folder: Path) -> None:
 
 
 def export_library(bundle: Bundle, folder: Path, name: str | None, target: BuildTarget) -> None:
-    """Writes the `c` format. Its README has emulated figures, so no board is overwritten."""
+    """Writes the `c` format. Its README's figures are emulated, so that no board is flashed."""
     prefix, chip = export_prefix(bundle, name), target.chip
     programs, files = _library(bundle, prefix, target)
     program = programs[own_variant(target.processor)]
-    values: dict[str, Any] = {"p": prefix, "program": program, "bundle": bundle, "chip": chip}
-    values |= {"rule": rule_of(bundle), "has_gate": has_gate(bundle)}
-    values |= {"half_ms": _UNTIMED_HALF_MS, "stack_bytes": _LEAST_STACK_BYTES}
+    values: dict[str, Any] = {
+        "p": prefix,
+        "program": program,
+        "chip": chip,
+        "rule": rule_of(bundle),
+        "has_gate": has_gate(bundle),
+        "half_ms": _UNTIMED_HALF_MS,
+        "stack_bytes": _LEAST_STACK_BYTES,
+    }
     if chip:
         runner = McuRunner(chip, target.budget)
         mailbox = runner.boot(program)
@@ -162,9 +159,9 @@ class Bench:
 
 
 def make_bench(bundle: Bundle, target: BuildTarget, salt: str = "") -> Bench:
-    """`salt` goes into the identity, to tell apart builds of the same sources.
+    """Returns the bench, whose names are the same for every model, so one flash script serves all.
 
-    The names are the same for every model, so that one flash script serves them all.
+    `salt` goes into the identity, to tell apart builds of the same sources.
     """
     prefix = PREFIX
     programs, files = _library(bundle, prefix, target)
@@ -188,7 +185,7 @@ def export_bench(bundle: Bundle, folder: Path, target: BuildTarget) -> None:
 
 
 def _library(bundle: Bundle, prefix: str, target: BuildTarget) -> tuple[dict[str, Program], Files]:
-    """Returns each variant's program, and all joined, with self-tests against the host build."""
+    """Returns each variant's program, and the files that hold them all, with their self-tests."""
     served, own = variants(target.processor), own_variant(target.processor)
     # The target's own goes first, since it is the one that may not fit.
     programs = {
@@ -253,7 +250,7 @@ def _manifests(bundle: Bundle, files: Files, prefix: str, header: str) -> Files:
 def _sources(
     bundle: Bundle, prefix: str, builds: Mapping[str, Files], target: BuildTarget
 ) -> Files:
-    """Puts each file's different texts under the conditions of the builds that have them."""
+    """Joins the builds' files. Where their texts differ, the preprocessor chooses among them."""
     rate_hz, served = bundle.frontend.settings.sample_rate_hz, variants(target.processor)
     microphone = target.microphone or MicrophoneSettings()
     heard = compile_microphone(microphone, rate_hz, prefix, USUAL_RATES_HZ)
@@ -273,7 +270,7 @@ def _sources(
 
 
 def _dma_half_ms(bundle: Bundle, timing: Timing, network_ms: float, sleeps: bool) -> int:
-    """Returns a time that outlasts the network and the front end's work on so much sound."""
+    """Returns how long half of the DMA buffer must last, for the work on it to finish in time."""
     settings = bundle.frontend.settings
     frontend_ms = timing.samples_ms["frontend"][0]
     busy_share = frontend_ms / min(bundle.hop_ms, bundle.window_ms)

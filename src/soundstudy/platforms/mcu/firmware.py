@@ -1,6 +1,6 @@
 """Builds a program with zig: as firmware for the chip, or as a library for this machine.
 
-Builds are kept by their content.
+Builds are cached by their content.
 """
 
 import ctypes
@@ -45,7 +45,7 @@ COMMANDS = {
 STACK_PAINT = 0x5AFE_57AC
 _ALIGNMENT = 8
 _TEST_SOUNDS = 3
-_WINDOWS_WORTH_KEEPING = 200
+_WINDOWS_WORTH_CACHING = 200
 # Without contraction, the chip and the host round every float alike.
 _COMMON = ("-O2", "-g0", "-ffreestanding", "-ffp-contract=off", "-fno-sanitize=all")
 _FOR_CHIP = (
@@ -101,7 +101,7 @@ def build_firmware(program: Program, chip: Chip, ready_made: Sequence[Path] = ()
 
 
 def _place(objects: Sequence[Path], chip: Chip) -> list[list[str]]:
-    """The zero-filled sections of each RAM region: largest first, each where it first fits."""
+    """Assigns the zero-filled sections to RAM regions: largest first, each where it first fits."""
     free = [region.size_bytes for region in chip.ram]
     free[0] -= chip.stack_bytes
     placement: list[list[str]] = [[] for _ in chip.ram]
@@ -137,7 +137,9 @@ def memory_of(objects: Sequence[Path]) -> tuple[int, int]:
 
 
 def _read(program: Program, path: Path, chip: Chip) -> Firmware:
-    image, symbols, functions, static_ram_bytes = bytearray(), {}, [], 0
+    image = bytearray()
+    symbols, functions = {}, []
+    static_ram_bytes = 0
     with path.open("rb") as stream:
         elf = ELFFile(stream)
         for segment in elf.iter_segments("PT_LOAD"):
@@ -174,14 +176,14 @@ class HostBuild:
             ) from error
 
     def scores(self, windows: NDArray[np.int16]) -> NDArray[np.float32]:
-        """Many windows' scores are kept, as they are those of every chip with this front end."""
-        if len(windows) < _WINDOWS_WORTH_KEEPING:
+        """Many windows' scores are cached, since chips with one kind of front end share them."""
+        if len(windows) < _WINDOWS_WORTH_CACHING:
             return self._scores(windows)
         sound = hashlib.sha256()
         for window in windows:
             sound.update(np.asarray(window, np.int16).tobytes())
         key = digest(self._path.name, sound.hexdigest())
-        return np.load(_kept(key, ".npy", lambda draft: np.save(draft, self._scores(windows))))
+        return np.load(_cached(key, ".npy", lambda draft: np.save(draft, self._scores(windows))))
 
     def _scores(self, windows: NDArray[np.int16]) -> NDArray[np.float32]:
         scores = np.empty((len(windows), self._class_count), np.float32)
@@ -249,29 +251,29 @@ def _build(
 
     host = (sys.platform, platform.machine())
     key = digest(zig_version(), host, arguments, texts, [*map(file_digest, objects)])
-    return _kept(key, suffix, make)
+    return _cached(key, suffix, make)
 
 
-def _kept(key: str, suffix: str, make: Callable[[Path], None]) -> Path:
+def _cached(key: str, suffix: str, make: Callable[[Path], None]) -> Path:
     """Returns a file of the cache, which `make` writes if it is missing or damaged."""
     builds = cache_folder() / "builds"
-    product, seal = builds / f"{key}{suffix}", builds / f"{key}.sha256"
-    if _is_whole(product, seal):
+    product, checksum = builds / f"{key}{suffix}", builds / f"{key}.sha256"
+    if _is_whole(product, checksum):
         return product
     try:
         with replacing_file(product) as draft:
             make(draft)
-            seal.write_text(file_digest(draft), encoding="ascii")
+            checksum.write_text(file_digest(draft), encoding="ascii")
     except OSError as error:
         # Windows will not replace a library that another process has built and opened meanwhile.
-        if not _is_whole(product, seal):
+        if not _is_whole(product, checksum):
             raise StudyError(f"Cannot build in {builds}: {error}") from error
     return product
 
 
-def _is_whole(product: Path, seal: Path) -> bool:
+def _is_whole(product: Path, checksum: Path) -> bool:
     try:
-        return file_digest(product).encode() == seal.read_bytes()
+        return file_digest(product).encode() == checksum.read_bytes()
     except OSError:
         return False
 

@@ -73,7 +73,7 @@ class Commands(ABC):
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.cycles: Counter[str] = Counter()  # of its clock, for "frontend" and for each stage
+        self.cycles: Counter[str] = Counter()  # for "frontend", and for each stage
 
     def score(self, window: NDArray[np.int16]) -> NDArray[np.float32]:
         self._command(COMMANDS["RESTART"])
@@ -130,9 +130,10 @@ class Commands(ABC):
             self.cycles["frontend"] += self._command(COMMANDS["PUSH"], len(piece))[0]
 
     def _convert(self, samples: int) -> None:
-        """The firmware converts words that it has, since the work does not depend on them."""
+        """Times the microphone's conversion, whose work does not depend on the sound."""
         if microphone := self.program.microphone:
-            frames, size = math.ceil(samples * microphone.speed_up), self.program.piece_frames
+            frames = math.ceil(samples * microphone.speed_up)
+            size = self.program.piece_frames
             for left in range(frames, 0, -size):
                 self.cycles["frontend"] += self._command(COMMANDS["CONVERT"], min(left, size))[0]
 
@@ -208,7 +209,7 @@ class Mailbox(Commands):
                 f"The firmware was still in {place} after {self.target.chip.timeout_s:g} s, so it "
                 "was stopped as an endless loop. If the model is that slow, raise `timeout_s`."
             )
-        return reply[2:5]
+        return reply.frontend_cycles, reply.first_stage_cycles, reply.second_stage_cycles
 
     def _fault(self, reply: _Reply) -> StudyError:
         bottom = self.firmware.address("stack_bottom")

@@ -38,9 +38,11 @@ from soundstudy.records.bundle import Bundle
 from soundstudy.records.measurement import Budget, Device, Scoring, Timing, now
 from soundstudy.spec.platform import CheckStep
 from soundstudy.spec.settings import Settings
-from soundstudy.tflite.graph import read_graph
+from soundstudy.tflite.graph import Tensor, read_graph
 
-_MOST_CHECKED_WINDOWS, _WINDOWS_PER_CHECK = 2, 25
+# Of the windows that the host build scores, a few are also run on the chip.
+_WINDOWS_PER_CHECK = 25
+_MOST_CHECKED_WINDOWS = 2
 # Emulated cycles hardly depend on the sound, and counting them is slow.
 TIMED_WINDOWS = {"emulated": 1, "measured": 10}
 _IMAGE_TO_CACHE = 8
@@ -88,10 +90,10 @@ def compare_scores(on_target: NDArray[np.float32], on_host: NDArray[np.float32])
         )
 
 
-def beside_its_twin(
+def compared_with_emulator(
     measured: Timing, chip: Chip, budget: Budget, bundle: Bundle, caveat: str = ""
 ) -> Timing:
-    """Adds what the cycle model makes of the same work, so that every board checks the model."""
+    """Adds the emulator's time for the same work, so that every board checks the cycle model."""
     twin = McuRunner(chip.model_copy(update={"probe": None}), budget)
     emulated = twin.time(bundle, noise_windows(bundle))
 
@@ -150,7 +152,7 @@ class McuRunner:
     def time(self, bundle: Bundle, windows: NDArray[np.int16]) -> Timing:
         timing = self.time_booted(self.boot(self.program(bundle)), windows)
         if timing.source == "measured":
-            return beside_its_twin(timing, self._chip, self._budget, bundle)
+            return compared_with_emulator(timing, self._chip, self._budget, bundle)
         return timing
 
     def program(self, bundle: Bundle, prefix: str = PREFIX) -> Program:
@@ -168,10 +170,7 @@ class McuRunner:
         """Returns what a bare graph costs and, for `inputs` of its own type, its outputs."""
         graph = read_graph(tflite)
         mailbox = self.boot(graph_program(graph, self._chip, self._budget))
-        (tensor,) = graph.inputs
-        noise = np.random.default_rng(0).uniform(-1, 1, tensor.shape)
-        steps = np.rint(127 * noise) + 128 * (tensor.dtype == "uint8")
-        timed = (noise if tensor.dtype == "float32" else steps).astype(tensor.dtype)
+        timed = _noise_like(graph.inputs[0])
         outputs = None if inputs is None else np.array([mailbox.infer(each) for each in inputs])
         mailbox.infer(timed)  # an endless loop is found far sooner while nothing is counted
         mailbox.cycles.clear()
@@ -205,7 +204,7 @@ class McuRunner:
         flash, timed = self._chip.flash, TIMED_WINDOWS[self.target.source]
         # The modelled caches start empty, which matters if they can keep much of the firmware.
         cache_bytes = flash.instruction_cache_bytes + flash.data_cache_bytes
-        warming = len(mailbox.firmware.image) < _IMAGE_TO_CACHE * cache_bytes
+        warming = 1 if len(mailbox.firmware.image) < _IMAGE_TO_CACHE * cache_bytes else 0
         hops = np.resize(windows[::-1], (warming + timed, bundle.hop_samples))
         with self.target.counting():
             counts = [mailbox.count_hop(hop) for hop in hops]
@@ -278,8 +277,16 @@ class McuRunner:
         )
 
 
+def _noise_like(tensor: Tensor) -> NDArray[Any]:
+    noise = np.random.default_rng(0).uniform(-1, 1, tensor.shape)
+    if tensor.dtype == "float32":
+        return noise.astype(np.float32)
+    middle = 128 if tensor.dtype == "uint8" else 0
+    return (middle + np.rint(127 * noise)).astype(tensor.dtype)
+
+
 def _sample(windows: NDArray[np.int16]) -> NDArray[np.intp]:
-    """A few evenly spread positions, each moved past digital silence, which would prove little."""
+    """Returns the positions of a few evenly spread windows, avoiding digital silence."""
     count = min(-(-len(windows) // _WINDOWS_PER_CHECK), _MOST_CHECKED_WINDOWS)
     shares = np.array_split(np.arange(len(windows)), count) if count else []
     chosen = [next((i for i in share if windows[i].any()), share[0]) for share in shares]

@@ -35,9 +35,14 @@ _FLAG, _REPLY = b"\x7e", 0x80
 _SPECIAL, _ESCAPED = re.compile(rb"[\x7e\x7d\n\r\x11\x13]"), re.compile(rb"\x7d(.)", re.DOTALL)
 _REQUEST, _ANSWER = struct.Struct("<BBI"), struct.Struct("<BB?3I")
 _GREETING = struct.Struct(f"<{IDENTITY_BYTES}sIB?")
-_FIRST_RESEND_S, _LAST_RESEND_S, _POLL_S = 0.1, 1.0, 0.05
-_MOST_KEPT_BYTES, _QUOTED_BYTES = 1 << 20, 300
-_SPIN_S, _CLOCK_TOLERANCE, _CLOCK_TRIES = 0.5, 0.03, 5
+# The wait before a request is sent again doubles, from the first of these to the last.
+_FIRST_RESEND_S, _LAST_RESEND_S = 0.1, 1.0
+_POLL_S = 0.05
+_MOST_KEPT_BYTES = 1 << 20  # of a frame that has not ended
+_QUOTED_BYTES = 300  # of what the board printed, in an error message
+_SPIN_S = 0.5  # how long the board counts, to have its clock checked
+_CLOCK_TOLERANCE = 0.03
+_CLOCK_TRIES = 5
 
 if sys.platform == "win32":
     _PORT_FAULTS: tuple[type[Exception], ...] = (OSError,)
@@ -142,7 +147,8 @@ class SerialLink:
         ticks = round(min(_SPIN_S * ticks_per_second, 2**31))
         expected_s = ticks / ticks_per_second
         # Delays on the way only add time, so the shortest tries are the truest.
-        idle_s, least_s = min(self._spin(0) for _ in range(_CLOCK_TRIES)), self._spin(ticks)
+        idle_s = min(self._spin(0) for _ in range(_CLOCK_TRIES))
+        least_s = self._spin(ticks)
         for _ in range(_CLOCK_TRIES):
             least_s = min(least_s, self._spin(ticks))
             if least_s < (1 - _CLOCK_TOLERANCE) * expected_s:
@@ -217,7 +223,7 @@ class SerialCommands(Commands):
     def __init__(self, link: SerialLink, program: Program, ticks_per_second: int) -> None:
         super().__init__(program)
         self._link, self._scores = link, b""
-        self.on_sent: Callable[[int], None] = lambda samples: None  # told of all so far
+        self.on_sent: Callable[[int], None] = lambda samples: None  # gets the total so far
         self._sent_samples = 0
         self._wrap_s = 2**32 / ticks_per_second
 

@@ -12,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -39,9 +38,9 @@ from soundstudy.platforms.mcu.memory import USED_STACK_BYTES
 from soundstudy.platforms.mcu.program import PREFIX, BuildTarget, Program, host_program
 from soundstudy.platforms.mcu.runner import (
     TIMED_WINDOWS,
-    beside_its_twin,
     checked_scores,
     compare_scores,
+    compared_with_emulator,
     firmware_identity,
 )
 from soundstudy.platforms.mcu.serial_link import (
@@ -53,12 +52,15 @@ from soundstudy.platforms.mcu.serial_link import (
 )
 from soundstudy.platforms.profile import noise_windows
 from soundstudy.records.bundle import Bundle
-from soundstudy.records.measurement import Device, Scoring, Timing
+from soundstudy.records.measurement import Device, Scoring, Timing, now
 from soundstudy.spec.platform import CheckStep
 from soundstudy.text import one_line
 
-_RETRY_S, _CHECK_S = 0.2, 3.0
-_MOST_FAILURES, _FAILURE_KEPT_S = 2, 600.0
+_RETRY_S = 0.2
+_CHECK_S = 3.0  # for a board that should already be running the bench
+# After so many recent failures to start a row's bench, its other jobs fail at once.
+_MOST_FAILURES = 2
+_FAILURE_KEPT_S = 600.0
 _FLASH_REMEDY = "Install it, or give its path in `flash`."
 _SIZES_NOTE = (
     "RAM and flash are estimated from soundstudy's own Arm build of the same C, without the "
@@ -67,7 +69,7 @@ _SIZES_NOTE = (
 
 
 def why_not_silicon(port: str, greeting: Greeting) -> str | None:
-    """A time is measured only if both the build and the port speak for a real board."""
+    """Returns why the times may not be a real board's, or None if the build and port show one."""
     if greeting.is_on_a_pc:
         return "The program was built for a PC or a simulator"
     return None if hardware_behind(port) else f"{port} is not a USB or UART port of this computer"
@@ -172,9 +174,8 @@ class SerialRunner:
             if not self._port:
                 raise StudyError("none is named. Add --set port=PORT.")
             with self._lock(), closing(self._open()) as link:
-                yield CheckStep(
-                    step, True, f"{self._port}: {hardware_behind(self._port) or 'virtual'}"
-                )
+                hardware = hardware_behind(self._port) or "virtual"
+                yield CheckStep(step, True, f"{self._port}: {hardware}")
                 if program:
                     step = "flash"
                     if "{folder}" not in program and not shutil.which(program):
@@ -200,7 +201,7 @@ class SerialRunner:
 
     @cached_property
     def _folder(self) -> Path:
-        """It stays from one row to the next, so that a build need not start from nothing."""
+        """The project's folder, which is kept from row to row so that builds are incremental."""
         name = f"board-{digest(self._port, self._settings.flash)[:16]}"
         return (cache_folder() / "builds" / name).absolute()
 
@@ -303,7 +304,6 @@ class SerialRunner:
 
     def _timing(self, board: _Running, times_ms: dict[str, list[float]]) -> Timing:
         program, variant = board.commands.program, self._variants[board.variant_name]
-        assert program.bundle is not None
         ram_bytes, flash_bytes = _sizes(program, variant)
         conditions = {
             "code": variant.title,
@@ -311,14 +311,13 @@ class SerialRunner:
         }
         if program.microphone:
             conditions["microphone"] = program.microphone.description
-        taken_at = datetime.now(UTC).isoformat(timespec="seconds")
         return Timing(
             "emulated",
             times_ms,
             ram_bytes,
             "firmware",
             flash_bytes,
-            taken_at,
+            now(),
             conditions=conditions,
             notes=(_SIZES_NOTE,),
         )
@@ -334,7 +333,7 @@ class SerialRunner:
             )
             return replace(timing, notes=(*timing.notes, note))
         caveat = " That includes any difference in compiler, clock and interrupts."
-        return beside_its_twin(timing, chip, self._target.budget, bundle, caveat)
+        return compared_with_emulator(timing, chip, self._target.budget, bundle, caveat)
 
 
 def _sizes(program: Program, variant: Variant) -> tuple[int, int]:

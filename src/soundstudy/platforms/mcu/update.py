@@ -73,7 +73,7 @@ class Head:
 
 @dataclass(frozen=True, eq=False)
 class Update:
-    """A bundle's update file, and what the C must know to read its like."""
+    """A bundle's update file, and the layout by which the C reads such files."""
 
     content: bytes
     backbone_id: str
@@ -145,6 +145,7 @@ def make_update(bundle: Bundle) -> Update:
 
 
 def _switchable_head(bundle: Bundle) -> Head | None:
+    """Returns the bundle's head if an update can hold it: one small int8 dense layer."""
     if len(bundle.stages) != 2:
         return None
     backbone, graph = (with_signed_ends(read_graph(stage.tflite)) for stage in bundle.stages)
@@ -166,7 +167,7 @@ def _switchable_head(bundle: Bundle) -> Head | None:
 
 
 def _backbone_id(bundle: Bundle, head: Head | None) -> str:
-    """Identifies all that an update cannot change."""
+    """Returns a digest of everything that an update cannot change."""
     built_in = bundle.stages[:1] if head else bundle.stages
     tables = [
         table.astype("<f4").tobytes() for table in (bundle.frontend.taper, bundle.frontend.mel)
