@@ -55,7 +55,7 @@ def test_negatives_are_cut_and_dealt_without_touching_the_labelled_clips(root, f
 @pytest.mark.parametrize("count", [1, 2, 3, 10])
 @pytest.mark.parametrize("validation", ["fold", 0.3, "none"])
 def test_each_negative_is_tested_once_and_lies_on_one_side(root, count, validation):
-    paths = [record(root / f"wind/{number}.wav", 2) for number in range(count)]
+    paths = [record(root / f"wind/{number}.wav", 1.8) for number in range(count)]
     manifest = loaded(root, "clip_s: 1, negatives: [wind]")
     evaluation, tested = Evaluation(validation=validation), []
     for split in [*make_splits(manifest, evaluation, "folds"), final_split(manifest, evaluation)]:
@@ -66,6 +66,26 @@ def test_each_negative_is_tested_once_and_lies_on_one_side(root, count, validati
         tested += test
     assert sorted(tested) == paths
     assert ("folds have negatives" in notes(manifest)) == (count < 5)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_one_or_two_long_negatives_serve_every_side_of_every_fold(root, count):
+    before = loaded(root, "clip_s: 1")
+    for number in range(count):
+        record(root / f"wind/{number}.wav", 10)
+    manifest = loaded(root, "clip_s: 1, negatives: [wind]")
+    assert manifest.clips == before.clips
+    assert sorted(clip.start_s for clip in manifest.negatives) == sorted([*range(10)] * count)
+    for split in make_splits(manifest, Evaluation(), "folds"):
+        assert all(sides(manifest, split))
+    assert "for lack of other negatives: negatives/wind/0.wav" in notes(manifest)
+
+
+def test_three_long_negatives_stay_whole(root):
+    for number in range(3):
+        record(root / f"wind/{number}.wav", 10)
+    manifest = loaded(root, "clip_s: 1, negatives: [wind]")
+    assert len({(clip.path, clip.fold) for clip in manifest.negatives}) == 3
 
 
 def test_negatives_reach_the_folds_of_any_protocol(root):

@@ -9,6 +9,7 @@ from soundstudy.errors import InputError
 from soundstudy.locations import KINDS, shipped
 from soundstudy.spec.catalogue import Catalogue
 from soundstudy.spec.study import load_study
+from tests.monitoring.tones import tone_bundle
 
 PLAIN = "datasets: [esc10]\nmodels:\n  - stride-ds-24\n"
 
@@ -152,6 +153,12 @@ def test_a_changed_model_loses_the_papers_figures():
 def test_overlap_sets_every_models_hop(load):
     study = load(PLAIN + "  - yamnet-ann\nevaluation: {overlap: 0.75}")
     assert [model.settings.hop_samples for model in study.models] == [8 * 512, 24 * 160]
+
+
+def test_overlap_leaves_an_earlier_bundles_hop_as_it_was_exported(load):
+    tone_bundle(hop_samples=1600).save(Path("studies/export"))
+    study = load(PLAIN + "  - {use: bundle, path: export}\nevaluation: {overlap: 0.75}")
+    assert [model.settings.hop_samples for model in study.models] == [8 * 512, 1600]
 
 
 def test_a_users_own_entries_add_to_the_catalogue(load):

@@ -89,6 +89,20 @@ def test_too_little_negative_sound_is_said_with_the_hours_that_it_would_take():
     assert not figures(BY_HAND, false_alarms_per_hour=3000, confidence=0.5)["notes"]
 
 
+@pytest.mark.parametrize(("scored_count", "is_a_guess"), [(1, True), (4, False)])
+def test_only_the_sound_that_chose_the_thresholds_counts_as_their_hours(scored_count, is_a_guess):
+    negatives = tuple(Clip("", "", 2, digest=digest, duration_s=1800) for digest in "abcd")
+    outcome = outcome_of(BY_HAND)
+    fold = replace(
+        outcome.folds[0],
+        split=Split(1, (), (), (), "nothing", train_negatives=(0, 1, 2, 3)),
+        rehearsed_on=frozenset("abcd"[:scored_count]),
+    )
+    manifest = replace(outcome.manifest, negatives=negatives)
+    notes = TASK.details(replace(outcome, manifest=manifest, folds=(fold,)), []).notes
+    assert any("as little as 0.5 hours" in note for note in notes) == is_a_guess
+
+
 @pytest.mark.parametrize(
     ("minutes", "false_alarms", "verdict"),
     [(15, 2, None), (15, 0, None), (15, 3, False), (220, 0, None), (225, 0, True)],

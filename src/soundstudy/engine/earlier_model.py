@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -24,6 +24,7 @@ class EarlierModel(Untrainable):
 
     path: UserPath | None = None
     run: str | None = Field(default=None, pattern="^[0-9a-f]{32}$")
+    has_own_hop: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _hears_as_its_bundle_does(self) -> Self:

@@ -16,7 +16,7 @@ from soundstudy.engine.stages.validating import read_validated
 from soundstudy.errors import StudyError, UnavailableError, UnsupportedError, cause_of
 from soundstudy.hashing import code_digest, digest
 from soundstudy.records.bundle import load_bundle
-from soundstudy.records.manifest import Manifest
+from soundstudy.records.manifest import Clip, Manifest
 from soundstudy.records.outcome import ALL_FOLDS, FoldResult, Outcome, Status
 from soundstudy.results.costs import cost_figures
 from soundstudy.spec.study import Study
@@ -163,12 +163,23 @@ def _fold_result(fold: FoldPlan) -> FoldResult:
         name: read_scores(job.folder, fold.sounds[name].clips, fold.sounds[name].heard_in)
         for name, job in fold.scoring.items()
     }
-    merit, rehearsed = read_validated(validation.folder)
-    split = fold.split.split
-    if rehearsed:
-        split = replace(split, validated_on="cross-validation within the training folds")
+    validated = read_validated(validation.folder)
+    split, rehearsed_on = fold.split.split, frozenset(validated.rehearsed_on)
+    if rehearsed_on:
+        how = _rehearsal_in_words(rehearsed_on, fold.split.held_out.sides.train)
+        split = replace(split, validated_on=how)
     trained = read_training(training.folder) if training else None
-    return FoldResult(split, fold.seed, validation.folder, scored, trained, merit, rehearsed)
+    return FoldResult(
+        split, fold.seed, validation.folder, scored, trained, validated.merit, rehearsed_on
+    )
+
+
+def _rehearsal_in_words(rehearsed_on: frozenset[str], train: Sequence[Clip]) -> str:
+    """`fine_tune: auto` trains a whole network only once, and so scores only one part."""
+    scored_count = sum(clip.digest in rehearsed_on for clip in train)
+    if 2 * scored_count < len(train):
+        return "a part of the training folds"
+    return "cross-validation within the training folds"
 
 
 def sweep_outcomes(candidates: Sequence[Outcome]) -> Iterator[Outcome]:

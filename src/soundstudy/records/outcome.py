@@ -89,7 +89,8 @@ class FoldResult:
     scored: dict[TestSet, ScoredClips]
     training: Training | None = None  # None for a finished .tflite file
     validation_accuracy: float | None = None  # the task's merit
-    rehearsed: bool = False  # its thresholds were chosen by cross-validation in the training folds
+    # The digests of the training clips that chose its thresholds, where no fold was held out.
+    rehearsed_on: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BeforeValidator, Field, field_serializer
 
@@ -91,6 +91,7 @@ class ModelSettings(Entry):
     max_windows: int | None = Field(None, ge=1)  # of each clip, from its start
     check_band: bool = True  # whether a class that it could not hear stops the study
     published: tuple[Published, ...] = ()
+    has_own_hop: ClassVar[bool] = False  # if so, `evaluation.overlap` does not apply to it
 
     @field_serializer("frontend")
     def _described(self, frontend: FrontendSettings) -> dict[str, Any]:

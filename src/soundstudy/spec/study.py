@@ -230,7 +230,7 @@ def _fitted(model: Candidate, file: StudyFile) -> Candidate:
     overlap = file.evaluation.overlap
     if overlap is None and not settings.hop_frames:
         overlap = task.window_overlap
-    if overlap is not None:
+    if overlap is not None and not settings.has_own_hop:
         changes["hop_frames"] = max(1, round(settings.frontend.frames * (1 - overlap)))
     settings = settings.with_defaults(task.model_defaults).model_copy(update=changes)
     return replace(model, settings=settings)

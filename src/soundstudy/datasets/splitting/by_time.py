@@ -23,6 +23,15 @@ def cuts_of(recording: Recording, part_count: int) -> list[float]:
     return [pauses_s[int(step * part) - 1] for part in range(1, part_count)]
 
 
+def even_cuts_of(recording: Recording, most_parts: int) -> list[float]:
+    """Returns the times that cut a recording into equal parts, each at least one clip long."""
+    duration_s = recording.file.duration_s
+    if not recording.clip_s or recording.excerpt_s:
+        return []
+    count = min(most_parts, int(duration_s / recording.clip_s))
+    return [round(duration_s * part / count, 6) for part in range(1, count)]
+
+
 def parts_of(recording: Recording, cuts_s: Sequence[float]) -> list[Recording]:
     """Each part counts as a source of its own."""
     if not cuts_s:

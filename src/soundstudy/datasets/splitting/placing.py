@@ -13,7 +13,7 @@ from typing import Any
 
 from soundstudy.datasets.identity import kinship_of
 from soundstudy.datasets.sites import recorder_day
-from soundstudy.datasets.splitting.by_time import cuts_of, parts_of
+from soundstudy.datasets.splitting.by_time import cuts_of, even_cuts_of, parts_of
 from soundstudy.datasets.splitting.folds import deal_folds
 from soundstudy.errors import InputError
 from soundstudy.records.manifest import Clip, Recording, connected
@@ -184,7 +184,7 @@ class _Placer:
             else:
                 free.append(unit)
         if free:
-            self._deal(free, placing)
+            self._deal(_with_scarce_negatives_split(free, placing), placing)
 
     def _added_units(self, recordings: Sequence[Recording], placing: Placing) -> list[Kin]:
         """A few days of negatives are not grouped, as some folds would then have none."""
@@ -227,6 +227,37 @@ class _Placer:
     def _units(self, recordings: Sequence[Recording]) -> list[Kin]:
         units = connected([each.file for each in recordings], self._kinship_of)
         return [[recordings[at] for at in unit] for unit in units]
+
+
+def _with_scarce_negatives_split(units: list[Kin], placing: Placing) -> list[Kin]:
+    """Splits negatives by time if they are too few for every model to train and validate on."""
+    needed = min(len(placing.folds), _MIN_RECORDINGS)
+    if len(units) >= needed:
+        return units
+    placed = (part for parts in placing.placed.values() for part in parts)
+    supplied = {part.file.fold for part in placed if part.stretches("background", "negative")}
+    if len(supplied) + len(units) >= needed:
+        return units
+    split: list[Kin] = []
+    for unit in units:
+        cuts_s = even_cuts_of(unit[0], len(placing.folds)) if _is_lone_negative(unit) else []
+        if not cuts_s:
+            split.append(unit)
+            continue
+        split += [[part] for part in parts_of(unit[0], cuts_s)]
+        placing.notes.append(
+            f"Split by time, for lack of other negatives: {unit[0].file.name}. Models are tested "
+            "on other parts of it, so expect more false alarms on other sound."
+        )
+    return split
+
+
+def _is_lone_negative(unit: Kin) -> bool:
+    """Says whether the unit is one recording, in no group, that holds no class from end to end."""
+    recording = unit[0]
+    if len(unit) > 1 or recording.file.group or recording.timed:
+        return False
+    return all(span.role == "negative" for span in recording.spans)
 
 
 def _put(unit: Kin, fold: int, placing: Placing) -> None:

@@ -52,7 +52,7 @@ class TrainingSound:
 
 class Validated(NamedTuple):
     merit: float | None  # by which a sweep picks
-    rehearsed: bool
+    rehearsed_on: list[str]  # the digests of the training clips that chose the thresholds, if any
 
 
 def validate(
@@ -81,7 +81,9 @@ def validate(
         bundle = replace(bundle, thresholds=replace(thresholds, wake_db=monitoring.wake_db))
     bundle.save(folder)
     merit = task.merit(bundle, judged, voting) if judged else None
-    validated = Validated(merit, validation.origin == "rehearsed")
+    rehearsals = validation.scored.values() if validation.origin == "rehearsed" else ()
+    rehearsed_on = {clip.digest for scored in rehearsals for clip in scored.clips}
+    validated = Validated(merit, sorted(rehearsed_on))
     (folder / "validated.json").write_bytes(json.dumps(validated).encode())
 
 

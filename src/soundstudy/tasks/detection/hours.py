@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from soundstudy.records.manifest import Clip, Stream
-from soundstudy.records.outcome import CLEAN_CLIPS, Outcome
+from soundstudy.records.manifest import Clip, Manifest, Stream
+from soundstudy.records.outcome import CLEAN_CLIPS, FoldResult, Outcome
 from soundstudy.tasks.detection.tracks import absent_seconds
 from soundstudy.tasks.held_out import Sides
 from soundstudy.tasks.intervals import rate_interval
@@ -60,7 +60,7 @@ def shortages(outcome: Outcome) -> Shortages:
     if monitoring["confidence"] != "auto":
         return Shortages(notes)
     chosen_on = min(
-        _absent_hours(_choosing(Sides.of(outcome.manifest, fold.split), fold.rehearsed), name)
+        _absent_hours(_threshold_clips(outcome.manifest, fold), name)
         for fold in outcome.folds
         for name in names
     )
@@ -74,8 +74,12 @@ def shortages(outcome: Outcome) -> Shortages:
     return Shortages(notes)
 
 
-def _choosing(sides: Sides, rehearsed: bool) -> list[Clip]:
-    return sides.seen if rehearsed else [*sides.validation, *sides.validation_negatives]
+def _threshold_clips(manifest: Manifest, fold: FoldResult) -> list[Clip]:
+    """Returns the clips on which a fold's thresholds were chosen."""
+    sides = Sides.of(manifest, fold.split)
+    if fold.rehearsed_on:
+        return [clip for clip in sides.seen if clip.digest in fold.rehearsed_on]
+    return [*sides.validation, *sides.validation_negatives]
 
 
 def _absent_hours(clips: Iterable[Clip], name: str) -> float:
