@@ -1,7 +1,7 @@
-"""Replaces files and folders so that each is whole or as it was, whenever the writer stops.
+"""Replaces files and folders atomically, so that an interrupted write leaves the old ones whole.
 
-The new contents are drafted in a hidden folder beside their place, and then renamed. A writer that
-is killed cannot remove its draft, so the next writer in the same folder does.
+New contents are drafted in a hidden folder beside their place, and then renamed. A writer that is
+killed cannot remove its draft, so the next writer in the same folder does.
 """
 
 import os

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 TIMEOUT_S = 30
 RETRY_PAUSES_S = (1, 2, 4)
-_PASSING_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+_TEMPORARY_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 _PROGRESS_EVERY_S = 10
 MAX_UNPACKED_BYTES = 200 * 10**9
 MAX_UNPACKED_FILES = 2_000_000
@@ -50,8 +50,12 @@ class _InterruptedError(InputError):
 
 def find(places: Sequence[str]) -> Path | None:
     """Returns the first of these files, or folders with something in them, in the data folders."""
-    paths = (folder / place for folder in data_folders() for place in places)
-    return next((p for p in paths if p.is_file() or (p.is_dir() and any(p.iterdir()))), None)
+    for folder in data_folders():
+        for place in places:
+            path = folder / place
+            if path.is_file() or (path.is_dir() and any(path.iterdir())):
+                return path
+    return None
 
 
 def find_or_fetch(place: str, urls: str | Sequence[str], checksum: str) -> Path:
@@ -74,9 +78,11 @@ def find_or_fetch(place: str, urls: str | Sequence[str], checksum: str) -> Path:
         if not _matches(download, checksum):
             with suppress(InputError):
                 files = list(filter(Path.is_file, _unpack(download, scratch).rglob("*")))
-        if not (right := next((file for file in files if _matches(file, checksum)), None)):
-            raise InputError(f"it does not have checksum {checksum}")
-        right.replace(target)
+        for file in files:
+            if _matches(file, checksum):
+                file.replace(target)
+                return
+        raise InputError(f"it does not have checksum {checksum}")
 
     with _locked(target):
         if not target.exists():
@@ -104,7 +110,8 @@ def find_or_unpack(
     def keep(archive: Path, scratch: Path) -> None:
         if not _matches(archive, checksum):
             raise InputError(f"it does not have checksum {checksum}")
-        check_contents(unpacked := _unpack(archive, scratch))
+        unpacked = _unpack(archive, scratch)
+        check_contents(unpacked)
         if target.is_dir():
             target.rmdir()  # empty, or it would have been found
         unpacked.rename(target)
@@ -142,7 +149,7 @@ def _beside(target: Path, ending: str) -> Path:
 
 @contextmanager
 def _locked(target: Path) -> Iterator[None]:
-    """Lets one process at a time make the target. What has arrived is kept until one succeeds."""
+    """Lets one process at a time make the target. Partial downloads stay until one succeeds."""
     from filelock import FileLock
 
     try:
@@ -194,7 +201,7 @@ def _download(
                 causes[url] = error
                 if transfer.is_whole:
                     shutil.rmtree(folder, ignore_errors=True)
-                # A file that was put together from two versions deserves a fresh start.
+                # A resumed file may mix two versions, so its address is tried once more.
                 if not (transfer.is_whole and transfer.was_resumed):
                     waiting.remove(url)
     raise InputError(
@@ -206,7 +213,7 @@ def _download(
 
 
 class _Transfer:
-    """Fetches one address into a folder, going on from whatever an earlier try has left there."""
+    """Downloads one address into a folder, and resumes what an earlier try has left there."""
 
     def __init__(self, url: str, folder: Path, is_checked: bool) -> None:
         self.path = folder / "download"
@@ -241,7 +248,9 @@ class _Transfer:
         known = self._version.read_text("utf-8") if self._version.exists() else ""
         # Without a version or a checksum, nothing would show that the file has changed meanwhile.
         if held_bytes and (known or self._is_checked):
-            headers |= {"Range": f"bytes={held_bytes}-"} | ({"If-Range": known} if known else {})
+            headers["Range"] = f"bytes={held_bytes}-"
+            if known:
+                headers["If-Range"] = known
         try:
             with requests.get(self._url, headers=headers, stream=True, timeout=TIMEOUT_S) as reply:
                 self._receive(reply, held_bytes if "Range" in headers else 0)
@@ -253,21 +262,27 @@ class _Transfer:
             raise _InterruptedError("the download broke off") from error
 
     def _receive(self, reply: "requests.Response", held_bytes: int) -> None:
-        status, sent_range = reply.status_code, reply.headers.get("Content-Range", "")
+        status = reply.status_code
         if held_bytes and status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             self.was_resumed = True  # nothing is left to send, and the checks will tell
             return
         if not reply.ok:
-            is_passing = status in _PASSING_STATUSES or status >= 500
-            raise (_InterruptedError if is_passing else InputError)(f"the server answered {status}")
-        span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", sent_range)
+            is_temporary = status in _TEMPORARY_STATUSES or status >= 500
+            raise (_InterruptedError if is_temporary else InputError)(
+                f"the server answered {status}"
+            )
+        span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", reply.headers.get("Content-Range", ""))
         start = min(int(span[1]), held_bytes) if span else 0
         total = span[2] if span else reply.headers.get("Content-Length", "")
-        total_bytes, self.was_resumed = int(total) if total.isdecimal() else 0, start > 0
+        self.was_resumed = start > 0
+        self._save(reply, start, int(total) if total.isdecimal() else 0)
+
+    def _save(self, reply: "requests.Response", start: int, total_bytes: int) -> None:
+        """Writes the reply's body from byte `start` on. A total of 0 is an unknown one."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("ab") as file:
             file.truncate(start)
-            tag = reply.headers.get("ETag", "W/")  # a weak one does not vouch for the bytes
+            tag = reply.headers.get("ETag", "W/")  # a weak ETag does not identify the bytes
             date = reply.headers.get("Last-Modified", "")
             self._version.write_text(date if tag.startswith("W/") else tag, "utf-8")
             started = shown = time.monotonic()
@@ -275,7 +290,8 @@ class _Transfer:
             while data := reply.raw.read1(1 << 20, decode_content=True):
                 done += file.write(data)
                 if (now := time.monotonic()) - shown >= _PROGRESS_EVERY_S:
-                    shown, bytes_per_s = now, (done - start) / (now - started)
+                    shown = now
+                    bytes_per_s = (done - start) / (now - started)
                     print(_progress(done, total_bytes, bytes_per_s), file=sys.stderr)
         if done < total_bytes and "Content-Encoding" not in reply.headers:
             raise _InterruptedError("the download broke off")
@@ -291,7 +307,8 @@ def _progress(done_bytes: int, total_bytes: int, bytes_per_s: float) -> str:
 
 def _unpack(archive: Path, folder: Path) -> Path:
     """Writes plain files only, all inside `folder`. Returns the wrapper folder if there is one."""
-    total_bytes, members = 0, _members(archive)
+    total_bytes = 0
+    members = _members(archive)
     try:
         for count, (name, size, source) in enumerate(members, 1):
             # Windows' rules know both kinds of slash, and drives.

@@ -13,7 +13,7 @@ AMOUNT = "{}"
 
 @dataclass(frozen=True)
 class Cause:
-    """Why something could not be done. Rows that agree on `what` and `remedy` are told as one."""
+    """Why something could not be done. Reports group the rows that share `what` and `remedy`."""
 
     what: str  # with `{}` in place of each amount
     remedy: str = ""
@@ -58,6 +58,7 @@ class UnavailableError(StudyError):
 
 
 def cause_of(error: StudyError) -> Cause:
+    """Returns the error's `Cause`, or makes one of its message."""
     given = error.args[0] if error.args else None
     return given if isinstance(given, Cause) else Cause(str(error))
 

@@ -21,7 +21,7 @@ _NUMERIC_LIBRARIES = {
 }
 
 
-class _Source(NamedTuple):
+class _ParsedModule(NamedTuple):
     syntax: str
     imports: frozenset[str]
 
@@ -83,21 +83,25 @@ def _modules_in(name: str) -> list[str]:
 
 
 def _path_of(name: str) -> Path | None:
-    """Only the top package is looked up, since `find_spec` would import the others."""
+    """Finds a module's file. `find_spec` would import its parents, so it gets only the top one."""
     top, *parts = name.split(".")
     spec = find_spec(top)
     if spec is None or not parts:
         return Path(spec.origin) if spec and spec.origin else None
-    places = (Path(folder, *parts) for folder in spec.submodule_search_locations or ())
-    files = (file for place in places for file in (place / "__init__.py", Path(f"{place}.py")))
-    return next(filter(Path.is_file, files), None)
+    for folder in spec.submodule_search_locations or ():
+        place = Path(folder, *parts)
+        for file in (place / "__init__.py", Path(f"{place}.py")):
+            if file.is_file():
+                return file
+    return None
 
 
 @cache
-def _source_of(name: str) -> _Source | None:
+def _source_of(name: str) -> _ParsedModule | None:
     if not (path := _path_of(name)):
         return None
-    module, imports = ast.parse(path.read_bytes()), set()
+    module = ast.parse(path.read_bytes())
+    imports = set()
     package = name if path.name == "__init__.py" else name.rpartition(".")[0]
     for node in _statements(module):
         if isinstance(node, ast.Import):
@@ -105,7 +109,7 @@ def _source_of(name: str) -> _Source | None:
         elif isinstance(node, ast.ImportFrom):
             base = resolve_name("." * node.level + (node.module or ""), package)
             imports |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
-    return _Source(syntax_digest(module), frozenset(imports))
+    return _ParsedModule(syntax_digest(module), frozenset(imports))
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:

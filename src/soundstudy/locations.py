@@ -36,7 +36,9 @@ def download_folder() -> Path:
 def data_folders() -> list[Path]:
     """Returns the folders in which datasets and pretrained weights are looked up, in order."""
     named = os.environ.get("STUDY_DATA")
-    return [*([expanded(named).absolute()] if named else []), download_folder()]
+    if not named:
+        return [download_folder()]
+    return [expanded(named).absolute(), download_folder()]
 
 
 def catalogue_files(kind: Kind, own_folder: Path = Path()) -> dict[str, list[Path]]:

@@ -1,18 +1,19 @@
-"""How our own processes start, and how what they have started is ended."""
+"""Settings for our own processes, and the way to end their children."""
 
 import atexit
 import gc
 import os
 from contextlib import suppress
 
-# The environment under which the numeric libraries of a new process keep to one thread.
-ONE_THREAD = dict.fromkeys(
-    (
-        *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
-        *("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"),
-    ),
-    "1",
-)
+# The environment that keeps the numeric libraries of a new process to one thread.
+ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "TF_NUM_INTEROP_THREADS": "1",
+}
 
 
 def usable_cores() -> int:
@@ -32,6 +33,6 @@ def kill_descendants(pid: int) -> None:
 
 
 def collect_garbage_rarely() -> None:
-    """A quarter of importing MLflow or TensorFlow goes on looking for garbage, and more at exit."""
+    """Saves a quarter of the time that importing MLflow or TensorFlow takes, and more at exit."""
     gc.set_threshold(100_000, 10, 10)
     atexit.register(gc.freeze)

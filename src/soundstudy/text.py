@@ -21,18 +21,22 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
 def one_line(text: str) -> str:
-    """Puts one space for each run of white space, or of what could drive a terminal."""
+    """Replaces each run of white space or control characters by one space."""
     return " ".join("".join(" " if _is_unsafe(letter) else letter for letter in text).split())
 
 
 def escaped(text: str) -> str:
-    """Spells letters that could drive a terminal as Python does, so that names stay distinct."""
+    """Escapes control characters as Python does, so that different names stay different."""
     return "".join(ascii(letter)[1:-1] if _is_unsafe(letter) else letter for letter in text)
 
 
 def shortened(text: str, limit: int) -> str:
     """Cuts out the middle of a long name, since the names in a sweep differ at the end."""
-    return text if len(text) <= limit else f"{text[: limit // 3]}…{text[limit // 3 - limit + 1 :]}"
+    if len(text) <= limit:
+        return text
+    head = limit // 3
+    tail = limit - head - 1
+    return f"{text[:head]}…{text[-tail:]}"
 
 
 def first_few(names: Sequence[str], limit: int = 3) -> str:
@@ -61,7 +65,7 @@ def normalised_words(text: str) -> str:
 
 
 def utf_8(text: str) -> bytes:
-    """Encodes the text. Bytes of a path that are no text are spelt out."""
+    """Encodes the text, with escapes for the bytes of a path that could not be decoded."""
     return text.encode(errors="backslashreplace")
 
 
@@ -117,14 +121,16 @@ def aligned(
     from rich.table import Column, Table
     from rich.text import Text
 
+    columns = [
+        Column(Text(title), justify="right", no_wrap=True)
+        if is_figure
+        else Column(Text(title), overflow="fold")
+        for title, is_figure in zip_longest(titles, numeric)
+    ]
+    rule_under_titles = Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
     table = Table(
-        *(
-            Column(Text(title), justify="right", no_wrap=True)
-            if is_figure
-            else Column(Text(title), overflow="fold")
-            for title, is_figure in zip_longest(titles, numeric)
-        ),
-        box=Box("    \n    \n -- \n" + "    \n" * 5, ascii=True) if rule else None,
+        *columns,
+        box=rule_under_titles if rule else None,
         show_edge=False,
         pad_edge=False,
         padding=(0, 0, 0, 1 if rule else 2),
@@ -144,6 +150,7 @@ def wrapped(paragraphs: Sequence[str], width: int | None) -> str:
 def _rendered(content: "RenderableType", width: int | None) -> str:
     from rich.console import Console
 
-    console = Console(width=width or 1_000_000, file=(stream := io.StringIO()), color_system=None)
+    stream = io.StringIO()
+    console = Console(width=width or 1_000_000, file=stream, color_system=None)
     console.print(content)
     return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,13 +47,13 @@ class Window(TimedAnswer):
 
     @property
     def score(self) -> float:
-        """This is the answer's score or, without a class, the highest."""
+        """The answer's score or, if the answer is no class, the highest."""
         return float(self.scores[self.answer] if self.answer >= 0 else self.scores.max())
 
 
 @dataclass(frozen=True, eq=False)
 class HeardEvent(TimedAnswer):
-    """This is an event as a model heard it: a run of windows that hold one class."""
+    """An event that a model has found: a run of windows that hold one class."""
 
     score: float  # the highest of its windows
     level_dbfs: float  # likewise
@@ -62,12 +62,12 @@ class HeardEvent(TimedAnswer):
 
 @dataclass(frozen=True)
 class WindowBatch:
-    """Holds some windows that follow one another."""
+    """Consecutive windows, with their sound and a place for their scores."""
 
     starts_s: list[float]
     ends_s: list[float]
     levels_dbfs: list[float]
-    heard: NDArray[np.bool_]  # the others are quiet
+    heard: NDArray[np.bool_]  # False where the level gate skips the window
     sound: Pcm
     scores: NDArray[np.float32]  # NaN until they are scored
 
@@ -99,13 +99,15 @@ def batches_of(blocks: Iterable[Pcm], bundle: Bundle) -> Iterator[WindowBatch]:
 
 
 def scored(batch: WindowBatch, score: Scorer) -> WindowBatch:
+    """Fills in the scores of the batch's windows that are not quiet, and returns the batch."""
     if batch.heard.any():
         batch.scores[batch.heard] = score(batch.sound[batch.heard])
     return batch
 
 
 def answer_batches(batches: Iterable[WindowBatch], bundle: Bundle, place: str) -> Iterator[Window]:
-    names, finder = bundle.class_names, EventFinder(bundle)
+    names = bundle.class_names
+    finder = EventFinder(bundle)
     for batch in batches:
         for at, scores in enumerate(batch.scores):
             start_s, end_s, level = batch.starts_s[at], batch.ends_s[at], batch.levels_dbfs[at]
@@ -135,24 +137,33 @@ def events_of(
     yield from merger.finish()
 
 
+class _Peak(NamedTuple):
+    """The highest score and level of an event so far, and the start of its best window."""
+
+    score: float = -math.inf
+    level_dbfs: float = -math.inf
+    start_s: float = 0
+
+
 class EventMerger:
     """Gives each of a stream's events with the highest score and level of its windows."""
 
     def __init__(self, bundle: Bundle, gap_s: float | None = None) -> None:
         self._finder, self._bundle = EventFinder(bundle, gap_s), bundle
-        self._peaks: dict[int, tuple[float, float, float]] = {}  # as in HeardEvent
+        self._peaks: dict[int, _Peak] = {}  # by the class's position
         self._latest = TimedAnswer(0, 0, UNKNOWN, None)
         # The start of each event whose alarm the latest window raised, by its class's position.
         self.raised: dict[int, float] = {}
 
     @property
     def undecided_from_s(self) -> float:
-        """This is the start of the earliest run that may still become an event."""
+        """The start of the earliest run that may still become an event."""
         firsts = [run.first for run in self._finder.runs.values() if run.raised is None]
         return min(firsts, default=math.inf) * self._bundle.hop_ms / 1000
 
     def add(self, window: Window) -> list[HeardEvent]:
-        finder, self._latest = self._finder, window
+        finder = self._finder
+        self._latest = window
         gated_dbfs = -math.inf if window.answer == QUIET else window.level_dbfs
         ended = list(map(self._heard, finder.add(window.scores, gated_dbfs)))
         self.raised = {}
@@ -160,11 +171,8 @@ class EventMerger:
             if run.last != finder.window:
                 continue
             if run.first == run.last:
-                self._peaks[position] = -math.inf, -math.inf, 0
-            best, loudest_dbfs, peak_s = self._peaks[position]
-            if (score := float(window.scores[position])) > best:
-                best, peak_s = score, window.start_s
-            self._peaks[position] = best, max(window.level_dbfs, loudest_dbfs), peak_s
+                self._peaks[position] = _Peak()
+            self._update_peak(position, window)
             if run.raised == finder.window:
                 self.raised[position] = self._in_sound(run.first * self._bundle.hop_ms / 1000)
         return ended
@@ -172,11 +180,19 @@ class EventMerger:
     def finish(self) -> list[HeardEvent]:
         return list(map(self._heard, self._finder.finish()))
 
+    def _update_peak(self, position: int, window: Window) -> None:
+        peak = self._peaks[position]
+        score = float(window.scores[position])
+        if score > peak.score:
+            peak = peak._replace(score=score, start_s=window.start_s)
+        self._peaks[position] = peak._replace(level_dbfs=max(window.level_dbfs, peak.level_dbfs))
+
     def _heard(self, event: FoundEvent) -> HeardEvent:
-        start_s, end_s = self._in_sound(event.start_s), min(event.end_s, self._latest.end_s)
+        start_s = self._in_sound(event.start_s)
+        end_s = min(event.end_s, self._latest.end_s)
         label = self._bundle.class_names[event.position]
         return HeardEvent(start_s, end_s, event.position, label, *self._peaks[event.position])
 
     def _in_sound(self, start_s: float) -> float:
-        """Where hops are longer than windows, the last window's own place lies beyond the sound."""
+        """Keeps a start within the sound, which a hop longer than a window can overshoot."""
         return start_s if start_s < self._latest.end_s else self._latest.start_s

@@ -14,27 +14,27 @@ from soundstudy.records.outcome import Voting
 
 UNKNOWN = -1
 QUIET = -2
-STEPS = 2**15  # of a score of 1
+STEPS = 2**15  # a score of 1 in fixed point, which the rules for events count in
 Counts = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 
 def is_quiet(levels_dbfs: NDArray[np.float32], thresholds: Thresholds) -> NDArray[np.bool_]:
-    """No level is below SILENCE_DBFS, but for those that `gate.Gate` has shut out."""
+    """Says which windows the level gate skips. `Gate` marks its own with minus infinity."""
     return levels_dbfs < (SILENCE_DBFS if thresholds.level_dbfs is None else thresholds.level_dbfs)
 
 
 def decide(
     scores: NDArray[np.float32], levels_dbfs: NDArray[np.float32], thresholds: Thresholds
 ) -> NDArray[np.int64]:
-    """For each window the first best class's position, or UNKNOWN, or QUIET."""
+    """Returns for each window the position of its best class, or UNKNOWN, or QUIET."""
     sure = scores.max(-1) >= np.float32(thresholds.confidence)
     answers = np.where(sure, scores.argmax(-1), UNKNOWN)
     return np.where(is_quiet(levels_dbfs, thresholds), QUIET, answers)
 
 
 class Rule(ABC):
-    """A rule turns scores into answers. Each has a twin in the exported C, so tasks share them."""
+    """Turns scores into answers. The exported C has the same two rules, so a task adds none."""
 
     overlapping: bool  # whether several classes may hold one window
 
@@ -44,16 +44,16 @@ class Rule(ABC):
     @property
     @abstractmethod
     def triggers(self) -> tuple[Trigger, ...]:
-        """There is one for each class. They apply to `steps`."""
+        """Each class's trigger, which is applied to `steps`."""
 
     @property
     @abstractmethod
     def unknown_means(self) -> str:
-        """This says, for a manual, when a window is answered `unknown`."""
+        """When a window is answered `unknown`, in words for an export's manual."""
 
     @abstractmethod
     def steps(self, scores: NDArray[np.float32], levels_dbfs: NDArray[np.float32]) -> Counts:
-        """Returns what each window counts for each class's events. A quiet one counts nothing."""
+        """Returns each window's fixed-point score for each class. A quiet window's are 0."""
 
     @abstractmethod
     def answer(
@@ -67,7 +67,7 @@ class Rule(ABC):
 
     @abstractmethod
     def doubts(self, scores: NDArray[np.float32]) -> list[tuple[int, float]]:
-        """Returns a window's classes in question, and how far each is from what it must beat."""
+        """Returns the classes that a window may be in doubt about, each with its margin."""
 
     @abstractmethod
     def described(self) -> list[str]:
@@ -94,7 +94,8 @@ class BestClass(Rule):
     def steps(self, scores: NDArray[np.float32], levels_dbfs: NDArray[np.float32]) -> Counts:
         answers = decide(scores, levels_dbfs, self._thresholds)[..., None]
         is_event = [name != self._bundle.background_class for name in self._bundle.class_names]
-        return STEPS * ((answers == np.arange(len(is_event))) & is_event)
+        is_answer = answers == np.arange(len(is_event))
+        return STEPS * (is_answer & is_event)
 
     def answer(
         self, scores: NDArray[np.float32], level_dbfs: NDArray[np.float32], present: Sequence[int]
@@ -105,11 +106,13 @@ class BestClass(Rule):
         return int(np.nanmean(scores, 0).argmax()) if (answers >= 0).any() else UNKNOWN
 
     def doubts(self, scores: NDArray[np.float32]) -> list[tuple[int, float]]:
-        at, others = int(scores.argmax()), scores.tolist()
+        at = int(scores.argmax())
+        others = scores.tolist()
         best = others.pop(at)
         # Mere noise gives all classes about the same score, which is no near miss.
         above_chance = min(0.5, 2 / len(scores))
-        return [(at, abs(best - max(self._thresholds.confidence, above_chance, *others)))]
+        to_beat = max(self._thresholds.confidence, above_chance, *others)
+        return [(at, abs(best - to_beat))]
 
     def described(self) -> list[str]:
         confidence = self._thresholds.confidence
@@ -173,7 +176,7 @@ def rule_of(bundle: Bundle) -> Rule:
 
 
 def mean_scores(scores: NDArray[np.float32], window_counts: Counts) -> Floats:
-    """(windows, classes) to (clips, classes). Every clip has at least one window."""
+    """Averages (windows, classes) to (clips, classes). Every clip has at least one window."""
     if not len(window_counts):
         return np.zeros((0, scores.shape[-1]))
     starts = np.cumsum(window_counts) - window_counts
@@ -181,7 +184,7 @@ def mean_scores(scores: NDArray[np.float32], window_counts: Counts) -> Floats:
 
 
 def vote(scores: NDArray[np.float32], window_counts: Counts, voting: Voting) -> Counts:
-    """Each clip's class position. A tie of votes goes to the higher mean score."""
+    """Returns the position of each clip's class. A tie of votes goes to the higher mean score."""
     means = mean_scores(scores, window_counts)
     if voting == "mean":
         return means.argmax(-1)

@@ -24,7 +24,7 @@ DEFAULT_GAP_S = 1.0
 
 @dataclass(eq=False)
 class WindowRun:
-    """A run's windows are counted from the stream's first."""
+    """A run's first and last window, counted from the start of the stream."""
 
     first: int
     last: int
@@ -32,30 +32,34 @@ class WindowRun:
 
 
 class Alarm:
-    """Follows one class. Windows that score less than `holding_steps` need not be given to it."""
+    """Finds one class's events. Windows that score less than `holding_steps` may be left out."""
 
     def __init__(self, trigger: Trigger, gap_windows: int) -> None:
         steps = max(1, math.ceil(trigger.threshold * STEPS))
-        self.holding_steps, self.raising_steps = (steps + 1) // 2, steps * trigger.windows
+        self.holding_steps = (steps + 1) // 2
+        self.raising_steps = steps * trigger.windows
         self.run: WindowRun | None = None
         self.windows, self.gap_windows = trigger.windows, gap_windows
         self._latest: deque[int] = deque(maxlen=trigger.windows)
 
     def hear(self, window: int, steps: int) -> WindowRun | None:
-        """Returns the event that has ended, if there is one."""
-        holds, run, ended = steps >= self.holding_steps, self.run, None
+        """Takes one window's score, and returns the event that has ended, if there is one."""
+        holds = steps >= self.holding_steps
         last_missed = window - 1 if holds else window
-        if run and last_missed - run.last > self.gap_windows:
-            run, ended = None, self.close()
+        ended = None
+        if self.run and last_missed - self.run.last > self.gap_windows:
+            ended = self.close()
         if holds:
-            run = self.run = run or WindowRun(window, window)
-            self._latest.extend([0] * (window - run.last - 1) + [steps])
+            run = self.run = self.run or WindowRun(window, window)
+            missed_count = window - run.last - 1
+            self._latest.extend([0] * missed_count + [steps])
             run.last = window
             if run.raised is None and sum(self._latest) >= self.raising_steps:
                 run.raised = window
         return ended
 
     def close(self) -> WindowRun | None:
+        """Ends the run, and returns it if it had become an event."""
         run, self.run = self.run, None
         self._latest.clear()
         return run if run and run.raised is not None else None
@@ -64,7 +68,8 @@ class Alarm:
 def gap_windows(bundle: Bundle, gap_s: float | None = None) -> int:
     """Returns how many windows in a row an event may miss. By default that is at least one."""
     gap_ms = 1000 * (DEFAULT_GAP_S if gap_s is None else gap_s)
-    return max(int((gap_ms + bundle.window_ms) / bundle.hop_ms + 1e-9) - 1, int(gap_s is None))
+    count = int((gap_ms + bundle.window_ms) / bundle.hop_ms + 1e-9) - 1
+    return max(count, 1 if gap_s is None else 0)
 
 
 def alarms_of(bundle: Bundle, gap_s: float | None = None) -> list[Alarm]:
@@ -73,7 +78,7 @@ def alarms_of(bundle: Bundle, gap_s: float | None = None) -> list[Alarm]:
 
 @dataclass(frozen=True)
 class FoundEvent:
-    """This is an event of the class at `position`, with its times from the stream's start."""
+    """An event of the class at `position`, with its times from the stream's start."""
 
     position: int
     start_s: float
@@ -100,7 +105,8 @@ class EventFinder:
         # Where events cannot overlap, one gives way to the next.
         displaces = bool(holding) and not self._rule.overlapping
         limit_s = self.window * self._bundle.hop_ms / 1000 if displaces else math.inf
-        ended, followed = [], sorted({*self.runs, *holding})
+        followed = sorted({*self.runs, *holding})
+        ended = []
         for at in followed:
             if displaces and at not in holding:
                 run = self._alarms[at].close()
@@ -115,7 +121,8 @@ class EventFinder:
 
     def finish(self) -> list[FoundEvent]:
         """Returns the events that are still going on."""
-        closed, self.runs = [(at, self._alarms[at].close()) for at in self.runs], {}
+        closed = [(at, self._alarms[at].close()) for at in self.runs]
+        self.runs = {}
         return [self._event(at, run, math.inf) for at, run in closed if run]
 
     def _event(self, position: int, run: WindowRun, limit_s: float) -> FoundEvent:

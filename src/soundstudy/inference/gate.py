@@ -34,10 +34,11 @@ class Gate:
         self._background_dbfs = math.inf
 
     def levels(self, levels_dbfs: Levels) -> Levels:
-        """Returns the next windows' levels for `is_quiet`: minus infinity where none stands out."""
+        """Returns the next windows' levels, with minus infinity for those that are background."""
         if self._wake_db is None:
             return levels_dbfs
         series = np.concatenate([[self._background_dbfs], levels_dbfs])
+        # Less its rise so far, the background is a running minimum.
         risen_db = self._rise_db * np.arange(len(series))
         backgrounds = np.minimum.accumulate(series - risen_db) + risen_db
         self._background_dbfs = float(backgrounds[-1])

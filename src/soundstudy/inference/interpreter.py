@@ -21,12 +21,12 @@ from numpy.typing import NDArray
 from soundstudy.errors import StudyError, UnavailableError, UnsupportedError
 
 RUNTIMES = ("ai_edge_litert", "tflite_runtime")
-# That a model is unsupported is remembered, so only a fault of the model itself may say so.
-_LASTING = (
+# An UnsupportedError is cached, so only a fault of the model itself may raise one.
+_MODEL_FAULTS = (
     "(?i)identifier|not a valid|didn't find op|unresolved custom op|select tensorflow op|"
     "not supported|unsupported|failed to prepare|must have at least"
 )
-_PASSING = "(?i)alloc|memory|mmap|resource|delegate\\) failed"
+_TEMPORARY_FAULTS = "(?i)alloc|memory|mmap|resource|delegate\\) failed"
 _STDERR = 2
 _stderr_lock = threading.Lock()
 
@@ -74,8 +74,9 @@ class StageInterpreter:
                 self._interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())
-            lasts = re.search(_LASTING, cause) and not re.search(_PASSING, cause)
-            kind = UnsupportedError if lasts and delegate is None else StudyError
+            is_temporary = delegate is not None or re.search(_TEMPORARY_FAULTS, cause)
+            is_models_fault = re.search(_MODEL_FAULTS, cause) and not is_temporary
+            kind = UnsupportedError if is_models_fault else StudyError
             raise kind(f"{runtime_version(module)} cannot load the model: {cause}") from error
         inputs = self._interpreter.get_input_details()
         outputs = self._interpreter.get_output_details()
@@ -152,7 +153,7 @@ class _Tensor:
 
 @contextmanager
 def without_runtime_log() -> Iterator[None]:
-    """The runtime announces XNNPACK on standard error, and has no setting to stop it."""
+    """Mutes standard error, where the runtime announces XNNPACK and cannot be told not to."""
     with _stderr_lock, Path(os.devnull).open("wb") as sink:
         kept = os.dup(_STDERR)
         os.dup2(sink.fileno(), _STDERR)

@@ -17,7 +17,7 @@ _FATAL_ONLY = 4  # of the runtime's log; its errors are raised as well
 
 
 def onnx_runtime() -> Any:
-    """Imports ONNX Runtime. Without it the device is still there for other models."""
+    """Imports ONNX Runtime. If it is missing, only this model fails, and not the device."""
     try:
         import onnxruntime
     except ImportError as error:
@@ -33,14 +33,16 @@ def onnx_runtime() -> Any:
 def onnx_session(content: bytes, threads: int = 1, trace: Path | None = None) -> Any:
     """Returns a session on the CPU that has read no file.
 
-    With `trace`, it runs each node as it stands, and lists the calls in a file that starts so.
+    With `trace`, the graph is not optimised, and its calls are profiled to a file with that prefix.
     """
     onnxruntime = onnx_runtime()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.load_model_format", "ONNX")
     if trace:
-        options.enable_profiling, options.profile_file_prefix = True, str(trace)
+        options.enable_profiling = True
+        options.profile_file_prefix = str(trace)
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
     # Weights that a graph keeps in other files would be looked for in the current folder.
@@ -58,6 +60,7 @@ def onnx_session(content: bytes, threads: int = 1, trace: Path | None = None) ->
 
 
 def cause_of(error: Exception) -> str:
+    """Returns the message of an ONNX Runtime error, on one line and without its codes."""
     return " ".join(str(error).rpartition(" : ")[2].split())[:400]
 
 

@@ -21,7 +21,7 @@ BATCH_SPECTRUM_VALUES = 2**18
 
 
 class Pipeline:
-    """It hears one recording, until `restart`."""
+    """Scores the windows of one recording. Call `restart` before the next one."""
 
     def __init__(
         self,
@@ -92,9 +92,9 @@ def interpreter_of(
 
 
 def keep_freed_memory() -> None:
-    """glibc returns freed arrays to the system until it has seen a larger block freed.
+    """Makes glibc keep freed arrays, by allocating and freeing one large block.
 
-    Each window would fault its temporaries in afresh, at up to twice the cost of the work itself,
-    unless a large model file happened to be read first. This block is never touched.
+    Until it has seen a larger block freed, glibc returns each array to the system. Every window
+    would then page its temporaries in afresh, at up to twice the cost of the work itself.
     """
     bytes(30 << 20)

@@ -38,9 +38,11 @@ def cut_windows(pcm: Pcm, window_samples: int, hop_samples: int, limit: int | No
 
 
 def _resting_value(pcm: Pcm) -> int:
-    """Zero, unless an offset outweighs the sound, where a step to zero would be heard as one."""
-    offset = float(pcm.mean()) if len(pcm) >= _FEWEST_FOR_AN_OFFSET else 0.0
-    return round(offset) if offset and abs(offset) > 4 * pcm.std() else 0
+    """Returns the value to pad with: the DC offset if it outweighs the sound, and else zero."""
+    if len(pcm) < _FEWEST_FOR_AN_OFFSET:
+        return 0
+    offset = float(pcm.mean())
+    return round(offset) if abs(offset) > 4 * pcm.std() else 0
 
 
 def stream_windows(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from soundstudy.errors import InputError, UnsupportedError
 from soundstudy.records.frontend import Frontend, FrontendSettings
 
-# 2 lacks `task`, `learnt_from`, `credits` and `wake_db`; 1 also `triggers` and `background_class`.
+# Version 2 lacks `task`, `learnt_from`, `credits` and `wake_db`.
+# Version 1 also lacks `triggers` and `background_class`.
 FORMAT_VERSION = 3
 IDENTITY_DIGITS = 16  # of each recording in `learnt_from`
 MOST_SMOOTHED_WINDOWS = 64
@@ -62,7 +63,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Trigger:
-    """A class's alarm is raised when its mean score over so many windows reaches the threshold."""
+    """Raises a class's alarm when its mean score over `windows` windows reaches the threshold."""
 
     threshold: float = 0.5
     windows: int = 1
@@ -70,7 +71,7 @@ class Trigger:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """These decide when a window is answered `unknown` or `quiet` instead of with a class."""
+    """The limits below which a window is answered `unknown` or `quiet`, and not with a class."""
 
     confidence: float = 0.0  # a best score below this answers `unknown`
     level_dbfs: float | None = None  # a window whose RMS level is below this is skipped
@@ -79,13 +80,15 @@ class Thresholds:
 
     def with_confidence(self, confidence: float) -> Thresholds:
         """Returns a copy in which every class needs this score."""
+        if not self.triggers:
+            return replace(self, confidence=confidence)
         triggers = tuple(Trigger(confidence, trigger.windows) for trigger in self.triggers)
-        return Thresholds(0.0 if triggers else confidence, self.level_dbfs, triggers, self.wake_db)
+        return replace(self, confidence=0.0, triggers=triggers)
 
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """A bundle holds all that a device needs to turn PCM into class scores."""
+    """All that a device needs to turn PCM into class scores."""
 
     model: str
     precision: str  # of the last stage
@@ -96,9 +99,9 @@ class Bundle:
     params: int
     macs: int
     thresholds: Thresholds = Thresholds()
-    notes: tuple[str, ...] = ()  # what every table must say of this model
+    notes: tuple[str, ...] = ()  # caveats that every report of this model shows
     background_class: str | None = None  # a classifier's answer that is no event
-    credits: tuple[str, ...] = ()  # lines that must go wherever the weights go
+    credits: tuple[str, ...] = ()  # attributions that are copied with the weights
     task: str = "classification"
     # The recordings that shaped its weights or thresholds, by identity. None if that is not known.
     learnt_from: frozenset[str] | None = None
@@ -161,7 +164,7 @@ def load_bundle(folder: Path) -> Bundle:
 def read_model_file(path: Path) -> bytes:
     try:
         with path.open("rb") as stream:
-            # Reading reserves all that is asked for. A pipe has no size to go by.
+            # `read` allocates all that it is asked for, so only a pipe is given the limit.
             size_bytes = path.stat().st_size if path.is_file() else MAX_MODEL_BYTES
             if size_bytes > MAX_MODEL_BYTES:
                 raise InputError(f"{path}: larger than the limit of {MAX_MODEL_BYTES >> 20} MiB.")
@@ -239,7 +242,7 @@ def _check_hashes(bundle: Bundle, folder: Path, expected: dict[str, str]) -> Non
 
 
 def _frontend_settings(described: dict[str, Any]) -> FrontendSettings:
-    """A misspelt choice would pass for another one, and give other features."""
+    """Checks each value's type, since a misspelt choice would silently give other features."""
     settings = FrontendSettings(**described)
     for name, kind in get_type_hints(FrontendSettings).items():
         value = getattr(settings, name)
@@ -257,7 +260,8 @@ def _class_names(described: object) -> tuple[str, ...]:
 
 
 def _thresholds(described: dict[str, Any], class_count: int) -> Thresholds:
-    level_dbfs, confidence = described["level_dbfs"], float(described["confidence"])
+    level_dbfs = described["level_dbfs"]
+    confidence = float(described["confidence"])
     triggers = tuple(Trigger(**each) for each in described.get("triggers", ()))
     for score in (confidence, *(trigger.threshold for trigger in triggers)):
         if not 0 <= score <= 1:

@@ -41,7 +41,7 @@ class FrontendSettings:
     taper: Literal[
         "hann", "hann_symmetric", "hamming", "hamming_symmetric", "povey", "rectangular"
     ] = "hann"
-    preemphasis: float = 0.0  # so much of the sample before is taken from each sample
+    preemphasis: float = 0.0  # each sample less this share of the one before it
     peak_dbfs: Optional[float] = None  # noqa: UP045 - each window is first brought to this peak
     scale: float = 1.0  # last of all, each value becomes value * scale + offset
     offset: float = 0.0
@@ -64,7 +64,7 @@ class FrontendSettings:
             object.__setattr__(self, name, value)
 
     def _implied(self) -> dict[str, int]:
-        """A waveform is framed sample by sample, so windows and hops are worked out as ever."""
+        """Returns the framing of a waveform, in which each sample counts as a frame."""
         if self.samples is None:
             return {}
         ones = dict.fromkeys(("frame_samples", "frame_hop_samples", "fft_size", "bands"), 1)
@@ -76,7 +76,9 @@ class FrontendSettings:
                 isinstance(self.samples, int) and 16 <= self.samples <= MOST_WAVEFORM_SAMPLES
             )
         }
-        for key in (key for key in fields(self) if key.name not in _WAVEFORM_KEYS):
+        for key in fields(self):
+            if key.name in _WAVEFORM_KEYS:
+                continue
             unset = key.default, self._implied().get(key.name, key.default)
             rule = f"with `samples` the model takes a waveform, so leave `{key.name}` out"
             rules[rule] = getattr(self, key.name) in unset
@@ -132,6 +134,8 @@ class FrontendSettings:
 
 @dataclass(frozen=True, eq=False)
 class Frontend:
+    """A front end's settings, with the window function and mel filters that they give."""
+
     settings: FrontendSettings
     taper: NDArray[np.float32]  # (frame_samples,), for PCM scaled to -1..1
     mel: NDArray[np.float32]  # (bands, fft_size // 2 + 1)

@@ -21,7 +21,7 @@ Unit = list[int]  # positions of clips that stay on one side of every split
 
 @dataclass(frozen=True)
 class Event:
-    """An event is a labelled stretch of a long recording."""
+    """A labelled stretch of a long recording."""
 
     label: str
     start_s: float
@@ -30,9 +30,9 @@ class Event:
 
 @dataclass(frozen=True)
 class Clip:
-    """A clip is a labelled span of a file, and is what accuracy counts.
+    """A labelled span of a file, which is the unit that accuracy counts.
 
-    Adapters give what they know, and the loader fills in the rest.
+    An adapter gives the fields that it knows, and the loader fills in the rest.
     """
 
     path: Path
@@ -58,12 +58,12 @@ class Clip:
 
     @property
     def paths(self) -> set[Path]:
-        """These are the files that its sound comes from."""
+        """The files that its sound comes from."""
         return {self.path}
 
 
 def part_of(clip: Clip, content: str, start_s: float, end_s: float) -> Clip:
-    """Returns a piece of a clip, with a name and a digest of its own."""
+    """Returns a piece of a clip, with its own name and digest. `content` is the file's digest."""
     return replace(
         clip,
         start_s=start_s,
@@ -76,7 +76,7 @@ def part_of(clip: Clip, content: str, start_s: float, end_s: float) -> Clip:
 
 @dataclass(frozen=True)
 class Span:
-    """A span is a labelled stretch of a recording. Its times count from the start of the file."""
+    """A labelled stretch of a recording. Its times count from the start of the file."""
 
     label: str  # the class; for a negative, its kind
     start_s: float
@@ -88,7 +88,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Recording:
-    """A recording is a stretch of sound in one fold, and all that is known of it.
+    """A stretch of sound in one fold, with all that is known of it.
 
     Spans of one class never overlap. Nothing is known of time that no span covers, unless the
     recording is `reviewed`: then no class sounds there.
@@ -104,7 +104,7 @@ class Recording:
 
     @property
     def whole(self) -> Clip:
-        """This is all of its sound, which is what a stream plays."""
+        """All of its sound, as one clip."""
         return part_of(self.file, self.file.digest, *self.part_s) if self.part_s else self.file
 
     @property
@@ -133,7 +133,7 @@ class Recording:
         return clips
 
     def _pieces(self, span: Span) -> Iterator[Clip]:
-        """The pieces are equal, so that no short remainder is left over."""
+        """Cuts a span into clips of equal length, so that no short remainder is left over."""
         file = self.file
         kinds = {"negative": span.label, "background": file.group or span.label}
         like = replace(
@@ -155,7 +155,7 @@ class Recording:
 
 @dataclass(frozen=True)
 class Dataset:
-    """A dataset is checked recordings in folds. It is the same whatever the task."""
+    """Checked recordings in folds. They are the same whatever the task."""
 
     name: str
     recordings: tuple[Recording, ...]  # its own, those that are pooled, and its negatives
@@ -171,7 +171,7 @@ class Dataset:
     test_on_name: str = ""
 
     def with_examples(self, **examples: Any) -> Manifest:
-        """Returns the manifest of what a task has derived, given as any of its fields."""
+        """Returns a manifest with this dataset's facts, and the fields that a task has derived."""
         kept = ("name", "class_names", "official_folds", "split_by_time", "partial", "synthetic")
         facts = {key: getattr(self, key) for key in (*kept, "skipped", "notes", "test_on_name")}
         return Manifest(**(facts | examples))
@@ -179,13 +179,13 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Stream(Clip):
-    """A stream is a stretch of sound in which a detector's events are counted.
+    """A stretch of sound in which a detector's events are counted.
 
-    It is a recording, or a part of one, or, if it has `pieces`, it is composed: those clips
-    follow one another, `lead_s` from its start, over a faint `bed` that fills all of it.
+    It is a recording or a part of one, unless it has `pieces`. Then it is composed: those clips
+    follow one another, from `lead_s` on, over a faint background clip, the `bed`.
     """
 
-    # Their times count from the stream's start. They may be thousands, too many for each hash.
+    # Times count from the stream's start. There may be thousands, so they are not hashed.
     events: tuple[Span, ...] = field(default=(), hash=False)
     unknown: tuple[Event, ...] = field(default=(), hash=False)  # no alarm is false there
     pieces: tuple[Clip, ...] = ()
@@ -194,7 +194,7 @@ class Stream(Clip):
 
     @property
     def sound_s(self) -> float:
-        """This leaves out the time in which only the bed is heard."""
+        """Its duration, less the time in which only the bed is heard."""
         return sum(piece.duration_s for piece in self.pieces) or self.duration_s
 
     @property
@@ -204,7 +204,7 @@ class Stream(Clip):
 
 @dataclass(frozen=True)
 class Manifest:
-    """A manifest holds the examples that a task derives from a dataset, in their folds."""
+    """The examples that a task derives from a dataset, in their folds."""
 
     name: str
     clips: tuple[Clip, ...]
@@ -221,7 +221,7 @@ class Manifest:
     test_on_name: str = ""
     task: str = "classification"
     split_by_time: bool = False  # so models are not tested on other recordings
-    negatives_share: float | None = None  # that validates by default; None: as for the clips
+    negatives_share: float | None = None  # held out for validation; None: as for the clips
 
     @property
     def folds(self) -> list[int]:
@@ -247,7 +247,7 @@ class Split:
 
 
 def connected(clips: Sequence[Clip], ties: Callable[[Clip], Iterable[Hashable]]) -> list[Unit]:
-    """Groups the clips that share a tie, directly or through other clips."""
+    """Groups the clips that share a key, directly or through other clips (union-find)."""
     leaders = list(range(len(clips)))
 
     def leader(position: int) -> int:
@@ -269,8 +269,9 @@ def connected(clips: Sequence[Clip], ties: Callable[[Clip], Iterable[Hashable]])
 
 
 def ties_of(clip: Clip) -> list[Hashable]:
-    """Two clips with one of these in common must lie on the same side of a split."""
-    return [tie for tie in enumerate((clip.source, clip.group, clip.digest)) if tie[1]]
+    """Returns the keys by which clips must stay on the same side of a split."""
+    keys = {"source": clip.source, "group": clip.group, "digest": clip.digest}
+    return [(name, value) for name, value in keys.items() if value]
 
 
 def units_of(clips: Sequence[Clip]) -> list[Unit]:

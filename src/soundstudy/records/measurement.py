@@ -7,17 +7,17 @@ from datetime import datetime, timezone
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Source = Literal["measured", "emulated", "estimated"]
 Verdict = Literal["within", "marginal", "over", "unknown"]
 
-# How far a count of cycles may be from silicon's, either way, where no larger error is known.
+# The default relative error, either way, of an emulated cycle count against real silicon.
 EMULATION_MARGIN = 0.25
 
 
 class Range(NamedTuple):
-    """A figure, between the least and the most that its evidence allows."""
+    """A figure, with the lowest and highest value that its evidence allows."""
 
     low: float
     typical: float
@@ -38,7 +38,7 @@ def now() -> str:
 
 
 def doubt_of(least_error: float, most_error: float) -> tuple[float, float]:
-    """Turns the errors of a prediction, such as -0.36 for 36% low, into factors on it."""
+    """Turns a prediction's errors, such as -0.36 for 36% low, into factors that bound the truth."""
     return 1 / (1 + most_error), 1 / (1 + least_error)
 
 
@@ -50,7 +50,7 @@ class Device:
     identity: dict[str, str]  # all that changes results and nothing else; it keys the cache
     kind: Literal["this computer", "host", "chip"] = "host"
     size: dict[str, int] = field(default_factory=dict)  # a chip's RAM, flash and clock, if known
-    scoring_identity: dict[str, str] | None = None  # of another device, that gives its scores
+    scoring_identity: dict[str, str] | None = None  # of the device that scores in its stead
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Scoring:
     """The class probabilities that a platform's own code gave for each window."""
 
     scores: NDArray[np.float32]  # (windows, classes), probabilities
-    checked_windows: int | None = None  # of a host build's, how many were matched on the target
+    checked_windows: int | None = None  # how many of a host build's scores the target confirmed
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Timing:
     taken_at: str  # ISO 8601, UTC
     metrics: dict[str, float] = field(default_factory=dict)  # threads, load_ms, model_cycles, ...
     conditions: dict[str, str] = field(default_factory=dict)  # governor, clock, ...
-    notes: tuple[str, ...] = ()  # what every table must say, such as "throttled"
+    notes: tuple[str, ...] = ()  # caveats that every report shows, such as "throttled"
     # By part, the factors between which the real time lies. The source gives the default.
     doubts: dict[str, tuple[float, float]] = field(default_factory=dict)
     shows_speed: bool = True  # not under QEMU, whose times say nothing of real hardware
@@ -81,21 +81,23 @@ class Timing:
     @property
     def latency_ms(self) -> float:
         """The median window's time from PCM to scores."""
-        return float(np.median(np.sum(list(self.samples_ms.values()), axis=0)))
+        return _median_total(list(self.samples_ms.values()))
 
     @property
     def range_ms(self) -> Range | None:
-        """The latency with its known doubt, or None if it says nothing of real hardware."""
+        """The latency with its uncertainty, or None if it says nothing of real hardware."""
         if not self.shows_speed:
             return None
         margin = 0 if self.source == "measured" else EMULATION_MARGIN
-        factors = [self.doubts.get(part, doubt_of(-margin, margin)) for part in self.samples_ms]
-        samples = np.array(list(self.samples_ms.values()))  # (parts, windows)
-        low, high = (np.sum(samples * end[:, None], axis=0) for end in np.transpose(factors))
-        return Range(float(np.median(low)), self.latency_ms, float(np.median(high)))
+        low_ms, high_ms = [], []
+        for part, samples_ms in self.samples_ms.items():
+            low_factor, high_factor = self.doubts.get(part, doubt_of(-margin, margin))
+            low_ms.append(np.multiply(samples_ms, low_factor))
+            high_ms.append(np.multiply(samples_ms, high_factor))
+        return Range(_median_total(low_ms), self.latency_ms, _median_total(high_ms))
 
     def load(self, hop_ms: float) -> Range | None:
-        """The share of the time between two windows that one of them takes."""
+        """The CPU load: a window's latency as a share of the hop between two windows."""
         if (latency_ms := self.range_ms) is None:
             return None
         return Range(*(each / hop_ms for each in latency_ms))
@@ -110,7 +112,7 @@ class Budget:
     flash_bytes: int | None = None
 
     def judge(self, load: Range | None, ram_bytes: int | None, flash_bytes: int) -> Verdict:
-        """`marginal` is a load whose range holds the limit, and `unknown` lacks a figure."""
+        """Gives `marginal` if the load's range spans the limit, and `unknown` without a figure."""
         for used, limit in ((ram_bytes, self.ram_bytes), (flash_bytes, self.flash_bytes)):
             if used is not None and limit is not None and used > limit:
                 return "over"
@@ -119,3 +121,8 @@ class Budget:
         if load is None or (ram_bytes is None and self.ram_bytes is not None):
             return "unknown"
         return "within" if load.high <= self.cpu_load else "marginal"
+
+
+def _median_total(parts_ms: ArrayLike) -> float:
+    """Adds up (parts, windows) of times for each window, and returns the median."""
+    return float(np.median(np.sum(parts_ms, axis=0)))

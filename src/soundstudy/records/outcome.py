@@ -19,13 +19,13 @@ Status = Literal["ok", "unsupported", "unavailable", "failed"]
 Protocol = Literal["folds", "random-windows"]
 Voting = Literal["mean", "majority"]
 ALL_FOLDS = "all folds"  # what a final model was trained for
-# These name scores as an environment's name does: of the test clips, and of the second dataset.
+# Beside the environments' names, these name the scores on clean clips and on the second dataset.
 CLEAN, TEST_ON = "clean", "test_on"
 
 
 @dataclass(frozen=True)
 class Cell:
-    """A cell is one combination of a study's axes, and gives one row."""
+    """One combination of a study's axes, which gives one row."""
 
     dataset: str
     model: str
@@ -36,7 +36,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Training:
-    """One training is shared by the rows of every platform that used its weights."""
+    """The record of one training, shared by the rows of every platform that used its weights."""
 
     key: str
     curves: dict[str, list[float]]  # per epoch: loss, accuracy, val_loss, val_accuracy, ...
@@ -47,10 +47,14 @@ class Training:
 class TestSet(NamedTuple):
     """Names some of the sound that a fold's model is scored on."""
 
-    # The test clips, long recordings from start to end, recordings of none of the classes, the
-    # second dataset, a sample of the test clips at each of `CURVE_STEPS` in turn, or validation
-    # clips in a simulated street. A detector's are streams, which hold its negatives too.
-    kind: Literal["clips", "recordings", "negatives", "test_on", "curves", "street"]
+    kind: Literal[
+        "clips",  # the test clips; for a detector, streams that hold its negatives too
+        "recordings",  # long recordings, from start to end
+        "negatives",  # recordings of none of the classes
+        "test_on",  # the second dataset
+        "curves",  # a sample of the test clips, at each of `CURVE_STEPS` in turn
+        "street",  # the validation clips, in a simulated street
+    ]
     environment: str | None = None  # the one that the sound was heard in
 
 
@@ -64,13 +68,13 @@ CURVE_STEPS = (
 
 @dataclass(frozen=True, eq=False)
 class ScoredClips:
-    """These are the scores of some clips' windows, clip after clip."""
+    """The scores of some clips' windows, clip after clip."""
 
     clips: tuple[Clip, ...]
     window_counts: NDArray[np.int64]
     scores: NDArray[np.float32]  # (windows, classes)
     levels_dbfs: NDArray[np.float32]
-    checked_windows: int = 0  # of a host build's, how many were matched on the chip
+    checked_windows: int = 0  # how many of a host build's scores the chip confirmed
     heard_in: str = ""  # a digest of the environment's settings and recordings
 
     def by_clip(self) -> Iterator[tuple[Clip, NDArray[np.float32], NDArray[np.float32]]]:
@@ -81,14 +85,14 @@ class ScoredClips:
 
 @dataclass(frozen=True, eq=False)
 class FoldResult:
-    """This is what one fold's model, trained with one seed, gave on one platform."""
+    """What one fold's model, trained with one seed, gave on one platform."""
 
     split: Split
     seed: int
     bundle_folder: Path
     scored: dict[TestSet, ScoredClips]
     training: Training | None = None  # None for a finished .tflite file
-    validation_accuracy: float | None = None  # the task's merit
+    validation_accuracy: float | None = None  # from `Task.merit`
     # The digests of the training clips that chose its thresholds, where no fold was held out.
     rehearsed_on: frozenset[str] = frozenset()
 
@@ -99,7 +103,7 @@ class FoldResult:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """An outcome holds a cell's status and, if it ran, all that its jobs have left."""
+    """A cell's status and, if it ran, the results of all its jobs."""
 
     cell: Cell
     key: str  # of all inputs; equal keys mean equal rows

@@ -43,7 +43,7 @@ class Supply:
         duties = [min(share, 1) for share in load]
         busy_mw = map(max, self.running.mw, self.idle.mw)  # the two may come from different sources
         running_mw = (duty * mw for duty, mw in zip(duties, busy_mw))
-        # The ends add up to the total's ends, so the least power has the most idle time.
+        # The low end of the total pairs the lowest load with the most idle time.
         idle_mw = ((1 - duty) * mw for duty, mw in zip(duties, self.idle.mw))
         return {
             "running": Draw(Range(*running_mw), self.running.source),

@@ -24,7 +24,7 @@ PLUGIN_KEYS: dict[Kind, tuple[str, PluginGroup]] = {
 }
 FORMAT_VERSION = 1
 _NOT_POOLED = ("pool", "test_on", "negatives", "unlabelled_audio", "folds", "not_reviewed")
-# A paper's figures describe its model; only these keys may change under them.
+# A paper's figures are dropped from an entry that changes any other key than these.
 _KEEPS_PUBLISHED = {"name", "description", "training", "max_windows", "published"}
 
 
@@ -61,7 +61,7 @@ class Catalogue:
         self._own_folder = own_folder or Path()
         # A sweep looks the same names up for each of its models.
         self._list, self._read = cache(catalogue_files), cache(read_mapping)
-        self.replaced: set[Path] = set()  # the user's files that were used in a shipped one's stead
+        self.replaced: set[Path] = set()  # the user's files that have overridden shipped ones
 
     def dataset(self, entry: Any) -> DatasetSettings:
         return self._settings("dataset", entry)
@@ -111,24 +111,33 @@ class Catalogue:
         if not isinstance(given.get(key), str):
             raise at(place, f"say which {kind} this starts from, with `use: NAME`.")
         plugin = load_plugin(group, given[key])
-        if kind == "dataset" and given.get("test_on") is not None:
-            given["test_on"] = self._second_dataset(given["test_on"])
-        if kind == "dataset" and "pool" in given:
-            given["pool"] = [self._pooled(each) for each in as_list(given["pool"] or [])]
-            # Under its own name, a published set would stand beside the figures of papers.
-            if given["pool"] and given.get("folders") and "name" not in as_mapping(kind, entry):
-                given["name"] = f"{given['name']} (pooled)"
+        if kind == "dataset":
+            self._read_inner_datasets(given, entry)
+            return validate(DatasetSettings, given, place)
         if kind == "platform" and given.get("twin") is not None:
             given["twin"] = self.expand(kind, given["twin"])
-        return validate(DatasetSettings if kind == "dataset" else plugin, given, place)
+        return validate(plugin, given, place)
+
+    def _read_inner_datasets(self, given: dict[str, Any], entry: Any) -> None:
+        """Replaces the entries under `test_on` and `pool` by their settings."""
+        if given.get("test_on") is not None:
+            given["test_on"] = self._second_dataset(given["test_on"])
+        if "pool" not in given:
+            return
+        given["pool"] = [self._pooled(each) for each in as_list(given["pool"] or [])]
+        # A published set is renamed, or its rows would be compared with the figures of papers.
+        if given["pool"] and given.get("folders") and "name" not in as_mapping("dataset", entry):
+            given["name"] = f"{given['name']} (pooled)"
 
     def _pooled(self, entry: Any) -> DatasetSettings:
         """Reads an entry of `pool`, which may also be the path of a label table."""
         if isinstance(entry, str) and Path(entry).suffix.lower() in (".csv", ".tsv", ".xlsx"):
             entry = {"use": "csv", "path": entry}
         changes = self.expand("dataset", entry)
-        for key in filter(changes.get, _NOT_POOLED):
-            raise at(place_of(entry), f"`{key}` belongs to the dataset, not to an entry of `pool`.")
+        for key in _NOT_POOLED:
+            if changes.get(key):
+                message = f"`{key}` belongs to the dataset, not to an entry of `pool`."
+                raise at(place_of(entry), message)
         return self._named_by_path(as_mapping("dataset", entry))
 
     def _second_dataset(self, entry: Any) -> DatasetSettings:
@@ -168,7 +177,7 @@ def checked_version(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Mappings merge at every depth. A changed key is the change's own, so errors name its line."""
+    """Merges mappings at every depth. Keys come from `changes`, so errors name their lines."""
     merged = {key: value for key, value in base.items() if key not in changes}
     for key, value in changes.items():
         both = isinstance(value, dict) and isinstance(base.get(key), dict)

@@ -42,13 +42,13 @@ def _pattern(value: str) -> str:
 
 
 def _with_its_place(value: Any, check: Callable[[Any], str]) -> str:
-    """Labels are checked only when the data is read, and that error should name the line too."""
+    """Validates a label but keeps its `Text`, so that a later error can name its line."""
     check(value)
     return value
 
 
 def _beside_or_inside(value: Any, dataset: Any) -> Any:
-    """A bare name may mean a path beside the YAML file, or one in the dataset's own folder."""
+    """Resolves a path that may lie beside the YAML file, or in the dataset's own folder."""
     root = beside_its_file(dataset)
     if not isinstance(value, Text) or not isinstance(root, Path) or value.startswith("."):
         return value
@@ -132,7 +132,7 @@ class DatasetSettings(Entry):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_found_sound(cls, given: Any) -> Any:
+    def _with_resolved_paths(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
 
@@ -147,35 +147,34 @@ class DatasetSettings(Entry):
     @model_validator(mode="before")
     @classmethod
     def _as_logged_by_0_4(cls, given: Any) -> Any:
-        """That release logged the task here. Its detectors took unlabelled time for background."""
+        """Migrates release 0.4's `task` key. Its detectors took unlabelled time for background."""
         if not isinstance(given, dict) or "task" not in given:
             return given
         rest = {key: value for key, value in given.items() if key != "task"}
-        has_spans = rest.get("adapter") in ("csv", "audacity", "raven") and not rest.get(
-            "excerpt_s"
-        )
-        if given["task"] == "detection" and has_spans and not rest.get("unlabelled"):
+        has_spans = rest.get("adapter") in ("csv", "audacity", "raven")
+        is_unsaid = not rest.get("excerpt_s") and not rest.get("unlabelled")
+        if given["task"] == "detection" and has_spans and is_unsaid:
             rest["unlabelled"] = "background"
         return rest
 
     @property
     def other_sound(self) -> tuple[Path, ...]:
-        """These files and folders hold no class, even where they lie in the dataset's folder."""
+        """The files and folders that hold no class, even if they lie in the dataset's folder."""
         return (*self.negatives, *self.unlabelled_audio)
 
     @property
     def addresses(self) -> tuple[str, ...]:
-        """These are tried in turn."""
+        """The download addresses, in the order in which they are tried."""
         return (self.source,) if isinstance(self.source, str) else self.source or ()
 
     @property
     def pooled_entries(self) -> list["DatasetSettings"]:
-        """The background of each is the dataset's."""
+        """The entries of `pool`, each with this dataset's background class."""
         update = {"background_class": self.background_class}
         return [entry.model_copy(update=update) for entry in self.pool]
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> "DatasetSettings":
-        """Returns a copy with these values for the keys that it, or one within it, leaves unset."""
+        """Returns a copy with these values for unset keys, in `pool` and `test_on` too."""
         update = {key: value for key, value in defaults.items() if getattr(self, key) is None}
         update["pool"] = tuple(entry.with_defaults(defaults) for entry in self.pool)
         update["test_on"] = self.test_on and self.test_on.with_defaults(defaults)

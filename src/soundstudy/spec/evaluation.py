@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from soundstudy.records.bundle import MOST_WAKE_DB
 from soundstudy.records.outcome import CLEAN, TEST_ON, Protocol, Voting
 from soundstudy.spec.settings import Entry, Name, Settings, UserPath
 
@@ -45,7 +46,7 @@ class Evaluation(Settings):
 
 
 def ranked_place(rank_by: str, environments: Iterable[str], has_test_on: bool) -> str:
-    """Returns the name of the sound that ranks. `auto` takes what is nearest to real use."""
+    """Returns the name of the test sound that ranks rows. `auto` takes the most realistic."""
     if rank_by != AUTO:
         return rank_by
     return TEST_ON if has_test_on else next(iter(environments), CLEAN)
@@ -65,16 +66,22 @@ class Monitoring(Settings):
     level_dbfs: Literal["auto", "none"] | Annotated[float, Field(gt=-120, le=0)] = "auto"
     keep_overall: float = Field(default=0.85, gt=0, le=1)  # of all right answers, at least
     keep_correct: float = Field(default=0.4, gt=0, le=1)  # of each class's right answers, at least
-    # Of the windows that get a class. Where it is given, the threshold rises no further.
+    # Once the windows that get a class are this accurate, the threshold rises no further.
     target_accuracy: float | None = Field(default=None, gt=0, le=1)
-    # Of each class of a detector. `auto` then chooses its threshold and smoothing for this rate.
+    # For each class of a detector. `auto` chooses its threshold and smoothing for this rate.
     false_alarms_per_hour: float = Field(default=1, gt=0, le=3600)
     # A window must be this far above the background to be heard.
-    wake_db: Annotated[float, Field(gt=0, le=60)] | None = None
+    wake_db: Annotated[float, Field(gt=0, le=MOST_WAKE_DB)] | None = None
+
+    def level_threshold(self, auto_dbfs: float | None) -> float | None:
+        """Returns `level_dbfs` as a bundle holds it, given the level that `auto` stands for."""
+        if self.level_dbfs == "auto":
+            return auto_dbfs
+        return None if self.level_dbfs == "none" else self.level_dbfs
 
 
 class Origin(Settings):
-    """A room, a microphone or noise comes from recordings or, without a path, is simulated."""
+    """Where a room, a microphone or noise comes from: recordings or, without a path, simulation."""
 
     path: UserPath | None = None  # a file or a folder
 
@@ -84,7 +91,7 @@ class Origin(Settings):
 
 
 class Noise(Origin):
-    """Background sound lies `snr_db` below the loudest second of the clip."""
+    """Background sound, which is mixed in `snr_db` below the loudest second of the clip."""
 
     snr_db: Decibels = 10
 
@@ -102,7 +109,7 @@ def _or_simulated(kind: type[Origin]) -> BeforeValidator:
 
 
 class EnvironmentSettings(Entry):
-    """A sound goes through an environment's steps in the order of these fields."""
+    """The steps that test sound goes through, in the order of these fields."""
 
     room: Annotated[Origin | None, _or_simulated(Origin)] = None
     noise: Annotated[Noise | None, _or_simulated(Noise)] = None
@@ -128,18 +135,17 @@ class EnvironmentSettings(Entry):
     @property
     def steps(self) -> str:
         """Returns the steps in words, for a report's method."""
-        room, noise, microphone, floor = (
-            self.room,
-            self.noise,
-            self.microphone,
-            self.self_noise_dbfs,
-        )
-        down_to = "" if self.lowest_dbfs is None else f" down to {self.lowest_dbfs:g} dBFS at most"
-        steps = [
-            room and f"a {room.source} room",
-            noise and f"{noise.source} noise at an SNR of {noise.snr_db:g} dB",
-            microphone and f"a {microphone.source} microphone",
-            self.gain_db and f"a gain of {self.gain_db:g} dB{down_to}",
-            floor and f"self-noise at {floor:g} dBFS",
-        ]
-        return ", ".join(step for step in steps if step) or "no change"
+        steps = []
+        if self.room:
+            steps.append(f"a {self.room.source} room")
+        if self.noise:
+            steps.append(f"{self.noise.source} noise at an SNR of {self.noise.snr_db:g} dB")
+        if self.microphone:
+            steps.append(f"a {self.microphone.source} microphone")
+        if self.gain_db:
+            steps.append(f"a gain of {self.gain_db:g} dB")
+            if self.lowest_dbfs is not None:
+                steps[-1] += f" down to {self.lowest_dbfs:g} dBFS at most"
+        if self.self_noise_dbfs:
+            steps.append(f"self-noise at {self.self_noise_dbfs:g} dBFS")
+        return ", ".join(steps) or "no change"

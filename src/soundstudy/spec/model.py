@@ -15,10 +15,16 @@ from soundstudy.spec.yaml_files import Text
 Precision = Literal["float32", "int8", "int8-qat"]
 PRECISIONS: tuple[str, ...] = get_args(Precision)
 _NEUTRAL = {"normalise": "none", "floor": None}
-# These have no neutral value, or had another default once, and no file's shape can check them.
+# A wrong value for one of these gives wrong scores, and no file's input shape can reveal it.
 _UNCHECKED = (
-    *("sample_rate_hz", "frame_samples", "frame_hop_samples", "fft_size"),
-    *("filters", "spectrum", "log", "normalise"),
+    "sample_rate_hz",
+    "frame_samples",
+    "frame_hop_samples",
+    "fft_size",
+    "filters",
+    "spectrum",
+    "log",
+    "normalise",
 )
 
 
@@ -31,7 +37,7 @@ def _under_its_own_name(value: Any) -> Any:
 
 
 def _neutral_unless_given(given: Any) -> Any:
-    """Our own models treat each window in ways that few others do."""
+    """Turns off our own default normalisation, which few outside models were trained with."""
     is_spectrogram = isinstance(given, dict) and given.get("samples") is None
     return _NEUTRAL | given if is_spectrogram else given
 
@@ -42,12 +48,13 @@ OutsideFrontend = Annotated[FrontendSettings, BeforeValidator(_neutral_unless_gi
 
 
 def assumptions(entry: Any) -> Iterator[str]:
-    """Yields a note for each outside file in an entry whose `frontend` leaves keys to chance."""
+    """Yields a note for each outside file whose `frontend` relies on defaults for key settings."""
     if isinstance(entry, list):
         for item in entry:
             yield from assumptions(item)
     elif isinstance(entry, dict) and {"path", "frontend"} <= entry.keys():
-        given, defaults = entry["frontend"], vars(FrontendSettings()) | _NEUTRAL
+        given = entry["frontend"]
+        defaults = vars(FrontendSettings()) | _NEUTRAL
         keys = _UNCHECKED if given.get("samples") is None else ("sample_rate_hz",)
         assumed = ", ".join(f"{key}={defaults[key]}" for key in keys if key not in given)
         if assumed:
@@ -82,7 +89,7 @@ BackboneChoice = Literal["yamnet", "compact-s", "compact-m", "compact-l"] | Back
 
 
 class ModelSettings(Entry):
-    """Says how a model hears a clip: its front end, and how its windows are spaced."""
+    """The keys that every model has: its front end, and how its windows are spaced."""
 
     family: str
     task: str = "classification"  # a study gives all its models its own

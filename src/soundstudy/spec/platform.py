@@ -39,7 +39,7 @@ class Runner(Protocol):
         """Scores windows of shape (count, window_samples), which may be a large memory map."""
 
     def time(self, bundle: Bundle, windows: NDArray[np.int16]) -> Timing:
-        """Times a few windows. It takes the device for itself, also against other studies."""
+        """Times a few windows. It locks the device meanwhile, also against other studies."""
 
     def check(self) -> Iterator[CheckStep]:
         """Yields the steps of `study device check`, up to the first that fails."""
@@ -84,7 +84,7 @@ class PlatformSettings(Entry):
         """Returns a runner at once, since it reaches its device only when it is first used."""
 
     def open_device(self) -> Runner:
-        """Returns a runner that gets every score from the device itself, and from no stand-in."""
+        """Returns a runner that gets every score from the device itself, not from a host build."""
         return self.open()
 
     def without_hardware(self) -> Self | None:
@@ -109,7 +109,7 @@ class PlatformSettings(Entry):
         return None
 
     def precheck(self, bundle: Bundle) -> str | None:
-        """Judges a bundle without the device. It raises UnsupportedError, or returns a note."""
+        """Checks a bundle without the device. It raises UnsupportedError, or returns a note."""
         return None
 
     def limits(self) -> Budget:

@@ -62,7 +62,8 @@ USUAL_MICROPHONE = Current(
 class ShippedCurrents(Settings):
     """The currents that ship with a platform.
 
-    They lie apart, so that a user's current takes the place of one and inherits nothing from it.
+    They have their own key, so that a user's current replaces one whole, and does not inherit its
+    range or source.
     """
 
     of: str  # the chip or board, so that an entry for another does not get them
@@ -95,6 +96,7 @@ class Power(Settings):
         return self
 
     def _states(self, published: ShippedCurrents | None) -> tuple[Current | None, Current | None]:
+        """Returns the running and the sleeping current. The user's come before the shipped ones."""
         if published is None:
             return self.run_ma, self.sleep_ma
         return self.run_ma or published.run_ma, self.sleep_ma or published.sleep_ma

@@ -84,14 +84,14 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Entry(Settings):
-    """An entry is something that the catalogue names, such as a dataset, model or platform."""
+    """Something that the catalogue names, such as a dataset, model or platform."""
 
     name: Name
     description: str = ""
 
 
 class _UnplacedError(InputError):
-    """Concerns a null or an empty list, which cannot remember its line."""
+    """An error about a value that has no line of its own, such as null or an empty list."""
 
 
 def at(place: str, message: str) -> InputError:
@@ -130,11 +130,13 @@ def _explain(
 ) -> InputError:
     problem = problems[0]
     path, place = _follow(given, problem["loc"], place)
-    subject, value = ".".join(part for part in path if isinstance(part, str)), problem["input"]
+    subject = ".".join(part for part in path if isinstance(part, str))
+    value = problem["input"]
     if problem["type"] in _UNKNOWN_KEY:
         return at(place, unknown("key", str(path[-1]), _keys_under(kind, path[:-1])))
     if problem["type"] == "missing":
-        return at(place, f"`{problem['loc'][-1]}` is missing{subject and f' under `{subject}`'}.")
+        parent = f" under `{subject}`" if subject else ""
+        return at(place, f"`{problem['loc'][-1]}` is missing{parent}.")
     # Each branch of a union reports on the same value.
     branches = [other for other in problems if _follow(given, other["loc"], "")[0] == path]
     if len(branches) == 1 and problem["type"] == "literal_error" and isinstance(value, str):
@@ -143,7 +145,7 @@ def _explain(
     wanted = " or ".join(dict.fromkeys(map(_wanted, branches))).rstrip(".")
     if isinstance(value, str) and problem["type"] != "value_error":
         wanted += f", not '{value}'"
-    return at(place, f"{subject and f'`{subject}`: '}{wanted}.")
+    return at(place, f"`{subject}`: {wanted}." if subject else f"{wanted}.")
 
 
 def _wanted(problem: Mapping[str, Any]) -> str:

@@ -141,25 +141,15 @@ def load_study(file_or_name: str | Path, overrides: Sequence[str] = ()) -> Study
     with under("environments", content):
         environments = tuple(map(catalogue.environment, file.environments))
         _check_names("environments", environments)
-    ranks = [CLEAN, *(environment.name for environment in environments)]
-    ranks += [TEST_ON] * all(dataset.test_on for dataset in datasets)
-    if file.evaluation.rank_by not in (AUTO, *ranks):
-        choices = f"This study has: {', '.join(ranks)}."
-        raise at(
-            place_of(content["evaluation"]["rank_by"]),
-            unknown("`rank_by` value", file.evaluation.rank_by, ranks, choices),
-        )
-    if file.evaluation.validation == "none" and any(model.sweep for model in models):
-        raise at(
-            place_of(content["evaluation"]["validation"]),
-            "a sweep's winner is picked on validation data, so `validation` cannot be none.",
-        )
-    _task(content.get("task", file.task))  # as it was written, so that an error names its line
+    # The task's name is taken as it was written, so that an error names its line.
+    task = _task(content.get("task", file.task))
+    _check_rank_by(file, content, datasets, environments)
+    _check_validation(file, content, task, models)
     _check_task(file, content, datasets, models)
     return Study(
         path,
         file,
-        tuple(dataset.with_defaults(_task(file.task).dataset_defaults) for dataset in datasets),
+        tuple(dataset.with_defaults(task.dataset_defaults) for dataset in datasets),
         tuple(_fitted(model, file) for model in models),
         platforms,
         environments,
@@ -180,13 +170,49 @@ def _check_names(key: str, entries: Sequence[Entry]) -> None:
             raise at("", f"two {key} are called '{name}'. Give one another `name:`.")
 
 
+def _check_rank_by(
+    file: StudyFile,
+    content: dict[str, Any],
+    datasets: Sequence[DatasetSettings],
+    environments: Sequence[EnvironmentSettings],
+) -> None:
+    ranks = [CLEAN, *(environment.name for environment in environments)]
+    if all(dataset.test_on for dataset in datasets):
+        ranks.append(TEST_ON)
+    if file.evaluation.rank_by not in (AUTO, *ranks):
+        choices = f"This study has: {', '.join(ranks)}."
+        raise at(
+            place_of(content["evaluation"]["rank_by"]),
+            unknown("`rank_by` value", file.evaluation.rank_by, ranks, choices),
+        )
+
+
+def _check_validation(
+    file: StudyFile, content: dict[str, Any], task: type[TaskSettings], models: Sequence[Candidate]
+) -> None:
+    """Refuses `validation: none` where something has to be chosen on validation data."""
+    if file.evaluation.validation != "none":
+        return
+    place = place_of(content["evaluation"]["validation"])
+    if any(model.sweep for model in models):
+        raise at(
+            place, "a sweep's winner is picked on validation data, so `validation` cannot be none."
+        )
+    if task.needs_validation and file.monitoring.confidence == "auto":
+        raise at(
+            place,
+            f"the thresholds for {file.task} are chosen on validation sound, so `validation` "
+            "cannot be none unless `monitoring` gives a `confidence`.",
+        )
+
+
 def _check_task(
     file: StudyFile,
     content: dict[str, Any],
     datasets: Sequence[DatasetSettings],
     models: Sequence[Candidate],
 ) -> None:
-    """Refuses the keys that the study's task would pass over in silence."""
+    """Refuses the keys that the study's task would silently ignore."""
     task = _task(file.task)
     for model in (candidate.settings for candidate in models):
         if "task" in model.model_fields_set and model.task != file.task:
@@ -207,13 +233,6 @@ def _check_task(
                 readers = [name for name in plugin_names("tasks") if key in _task(name).keys]
                 wanted = " or ".join(f"`task: {name}`" for name in readers)
                 raise at(place_of(key), f"`{key}` is only for {wanted}.")
-    chooses = task.needs_validation and file.monitoring.confidence == "auto"
-    if chooses and file.evaluation.validation == "none":
-        raise at(
-            place_of(content["evaluation"]["validation"]),
-            f"the thresholds for {file.task} are chosen on validation sound, so `validation` "
-            "cannot be none unless `monitoring` gives a `confidence`.",
-        )
 
 
 def _task(name: str) -> type[TaskSettings]:
@@ -225,14 +244,14 @@ def _task(name: str) -> type[TaskSettings]:
 
 def _fitted(model: Candidate, file: StudyFile) -> Candidate:
     """Returns the model with the study's task, that task's defaults, and the overlap."""
-    task, settings = _task(file.task), model.settings
+    task = _task(file.task)
     changes: dict[str, Any] = {"task": file.task}
     overlap = file.evaluation.overlap
-    if overlap is None and not settings.hop_frames:
+    if overlap is None and not model.settings.hop_frames:
         overlap = task.window_overlap
-    if overlap is not None and not settings.has_own_hop:
-        changes["hop_frames"] = max(1, round(settings.frontend.frames * (1 - overlap)))
-    settings = settings.with_defaults(task.model_defaults).model_copy(update=changes)
+    if overlap is not None and not model.settings.has_own_hop:
+        changes["hop_frames"] = max(1, round(model.settings.frontend.frames * (1 - overlap)))
+    settings = model.settings.with_defaults(task.model_defaults).model_copy(update=changes)
     return replace(model, settings=settings)
 
 
@@ -249,7 +268,9 @@ def study_schema() -> dict[str, Any]:
     keys["task"] |= {"enum": plugin_names("tasks")}
     for kind in KINDS:
         name = {"type": "string", "examples": list(catalogue_files(kind))}
-        added = {"use": name} | ({"sweep": {"type": "object"}} if kind == "model" else {})
+        added: dict[str, Any] = {"use": name}
+        if kind == "model":
+            added["sweep"] = {"type": "object"}
         for each in classes[kind]:
             definitions[each.__name__]["properties"] |= added
         changed = [{"$ref": f"#/$defs/{each.__name__}"} for each in classes[kind]]
@@ -265,7 +286,10 @@ def study_schema() -> dict[str, Any]:
 
 
 def _classes(kind: Kind) -> list[Any]:
-    if kind in ("dataset", "environment"):
-        return [DatasetSettings if kind == "dataset" else EnvironmentSettings]
+    """Returns the settings classes that an entry of this kind may have."""
+    if kind == "dataset":
+        return [DatasetSettings]
+    if kind == "environment":
+        return [EnvironmentSettings]
     group = PLUGIN_KEYS[kind][1]
     return [load_plugin(group, name) for name in plugin_names(group)]

@@ -3,10 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-# These keys of a study mean something to some tasks only.
+# The keys of a study that only some tasks read.
 TASK_KEYS = (
-    *("voting", "protocol", "not_reviewed"),
-    *("keep_overall", "keep_correct", "target_accuracy", "false_alarms_per_hour"),
+    "voting",
+    "protocol",
+    "not_reviewed",
+    "keep_overall",
+    "keep_correct",
+    "target_accuracy",
+    "false_alarms_per_hour",
 )
 
 

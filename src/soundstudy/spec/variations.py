@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ def is_override(value: object) -> bool:
 
 
 def _assign(held: Any, path: Sequence[Text], value: Any) -> Any:
+    """Returns a copy of `held` with the value at this path. Lists take a name or a position."""
     if not path:
         return merge(held, value) if isinstance(held, dict) and isinstance(value, dict) else value
     key, rest = path[0], path[1:]
@@ -59,7 +60,7 @@ def _position(entries: list[Any], key: Text) -> int:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A candidate is one model of a study, after sweeps and `training:` have been applied."""
+    """One model of a study, after sweeps and `training:` have been applied."""
 
     settings: ModelSettings
     sweep: str | None  # the name of the sweep that made it
@@ -89,6 +90,7 @@ def expand_models(
 
 
 def _axes(sweep: Any, under: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
+    """Yields the path and the values of each setting that a sweep varies."""
     if not isinstance(sweep, dict):
         raise at(place_of(sweep), "`sweep` maps settings to lists, such as {filters: [8, 16]}.")
     for key, values in sweep.items():
@@ -104,6 +106,7 @@ def _axes(sweep: Any, under: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
 def _swept(
     entry: dict[str, Any], catalogue: Catalogue
 ) -> Iterator[tuple[dict[str, Any], str | None]]:
+    """Yields an entry for each combination of a sweep's values, with the sweep's name."""
     axes = dict(_axes(entry.pop("sweep", None) or {}))
     if not axes:
         yield entry, None
@@ -126,15 +129,7 @@ def _label(value: Any) -> str:
 def _candidate(
     entry: dict[str, Any], sweep: str | None, training: dict[str, Any], catalogue: Catalogue
 ) -> Candidate:
-    takes = _recipe(catalogue.model(entry))
-    own = entry.get("training") or {}
-    from_command = {key for key in own if is_override(key)}
-    # The nearer setting wins, except that the command line wins over the file.
-    shared = {
-        key: value
-        for key, value in training.items()
-        if key in takes and key not in from_command and (key not in own or is_override(key))
-    }
+    shared = _shared_training(entry, training, _recipe(catalogue.model(entry)))
     settings = catalogue.model(merge(entry, {"training": shared}) if shared else entry)
     usual = _recipe(catalogue.model({key: entry[key] for key in entry if key != "training"}))
     changed = [
@@ -146,8 +141,24 @@ def _candidate(
     return Candidate(settings, sweep, (*notes, *assumptions(catalogue.expand("model", entry))))
 
 
+def _shared_training(
+    entry: dict[str, Any], training: dict[str, Any], known: Collection[str]
+) -> dict[str, Any]:
+    """Returns the keys of the study's `training:` that apply to a model.
+
+    The model's own setting wins over the study's, but the command line wins over the file.
+    """
+    own = entry.get("training") or {}
+    from_command = {key for key in own if is_override(key)}
+    return {
+        key: value
+        for key, value in training.items()
+        if key in known and key not in from_command and (key not in own or is_override(key))
+    }
+
+
 def _brief(value: Any) -> str:
-    """A teacher's file goes by its name."""
+    """Returns a setting's value for a note. A teacher's file is shown by its name."""
     if isinstance(value, list):
         return " and ".join(map(_brief, value))
     return Path(value["path"]).name if isinstance(value, dict) and "path" in value else str(value)

@@ -22,7 +22,7 @@ _PLAIN_SPACES = "Replace the no-break spaces, which come with pasted text, by pl
 
 
 class Text(str):
-    """This is a scalar of a YAML file, kept as text, that remembers where it was written."""
+    """A scalar of a YAML file, kept as text, that remembers where it was written."""
 
     place: str  # "studies/mine.yaml:7"
     folder: Path  # where a relative path starts

@@ -13,7 +13,7 @@ VALIDATION_STREET = TestSet("street")
 
 
 class Sides(NamedTuple):
-    """These are the clips and the negatives on each side of a split."""
+    """The clips and the negatives on each side of a split."""
 
     train: list[Clip]
     validation: list[Clip]
@@ -36,7 +36,7 @@ class Sides(NamedTuple):
 
     @property
     def seen(self) -> list[Clip]:
-        """These shape the model or its thresholds."""
+        """All the clips that shape the model or its thresholds."""
         return [*self.train, *self.validation, *self.train_negatives, *self.validation_negatives]
 
     def testing_validation(self) -> "Sides":
@@ -47,16 +47,16 @@ class Sides(NamedTuple):
 
 
 class Sound(NamedTuple):
-    """These clips are to be scored. Their `TestSet` names the environment, if there is one."""
+    """Clips that are to be scored. Their `TestSet` names the environment, if there is one."""
 
     clips: Sequence[Clip]
     is_stream: bool = False  # then each is heard to its end, whatever a model's `max_windows`
 
 
 class Validation(NamedTuple):
-    """This is the scored sound that thresholds are chosen on. Any of it may be empty."""
+    """The scored sound that thresholds are chosen on. Any of it may be empty."""
 
     scored: Mapping[TestSet, ScoredClips]
-    # Clips that were held out; or training clips, each scored by a model that had not met it or
-    # its kind of negative; or training clips, scored by the model that has learnt them.
+    # "rehearsed" clips are training clips, scored in cross-validation. Those that are "trained on"
+    # are scored by the very model that has learnt them.
     origin: Literal["held out", "rehearsed", "trained on"] = "held out"

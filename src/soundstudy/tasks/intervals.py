@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,22 +19,22 @@ from soundstudy.records.manifest import Clip, units_of
 
 Floats = NDArray[np.float64]
 
-# More units are left out several at a time, which gives the same variance from a smaller row.
+# Beyond this many, units are left out in groups. The variance is the same, and a row is smaller.
 MOST_PARTS = 400
 
 
 class Evidence(TypedDict):
-    """Evidence says how much a score depends on each part of the test sound, for comparisons."""
+    """A jackknife's result. A row stores it, so that two rows can be compared unit by unit."""
 
     changes: list[float]  # when each part is left out; their squares sum to the score's variance
     pooled: float  # the score of all test sound taken together, and not fold by fold
-    units: float  # fewer than their number, if some weigh more than others
-    items: float  # the clips or events, likewise
+    units: float  # the effective number, which is lower if some weigh more than others
+    items: float  # the effective number of clips or events
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """This is a figure with its 95% interval. What cannot be known is None."""
+    """A figure with its 95% interval. What cannot be known is None."""
 
     value: float | None = None
     low: float | None = None
@@ -45,23 +45,29 @@ class Estimate:
 def jackknife(
     score: Callable[[Floats], Floats], tallies: Floats, units: NDArray[np.intp], weights: Floats
 ) -> Evidence | None:
-    """Returns None for a single unit, which says nothing of how much units differ.
+    """Leaves out each part in turn. Returns None for a single unit, which shows no variance.
 
     `tallies` holds the counts of each part, and `score` takes sums of those. `units` and `weights`
     give each item's unit, and how much of the score it stands for.
     """
-    parts, total = len(tallies), tallies.sum(0)
-    without, unit_weights = score(total - tallies), np.bincount(units, weights)
+    total = tallies.sum(0)
+    without = score(total - tallies)
+    unit_weights = np.bincount(units, weights)
     if np.count_nonzero(unit_weights) < 2 or not np.isfinite(without).all():
         return None
-    changes = (without - without.mean()) * math.sqrt((parts - 1) / parts)
-    sizes = (float(each.sum() ** 2 / (each @ each)) for each in (unit_weights, weights))
+    part_count = len(tallies)
+    changes = (without - without.mean()) * math.sqrt((part_count - 1) / part_count)
     return Evidence(
         changes=changes.round(8).tolist(),
         pooled=float(score(total)),
-        units=next(sizes),
-        items=next(sizes),
+        units=_effective_count(unit_weights),
+        items=_effective_count(weights),
     )
+
+
+def _effective_count(weights: NDArray[Any]) -> float:
+    """Returns Kish's effective sample size."""
+    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def unit_numbers(clips: Sequence[Clip]) -> NDArray[np.intp]:
@@ -72,7 +78,7 @@ def unit_numbers(clips: Sequence[Clip]) -> NDArray[np.intp]:
     return units
 
 
-def part_of(units: NDArray[np.intp]) -> NDArray[np.intp]:
+def jackknife_parts(units: NDArray[np.intp]) -> NDArray[np.intp]:
     """Returns the part that each unit is left out with."""
     return units % MOST_PARTS
 
@@ -84,14 +90,21 @@ def share_of(counts: Sequence[tuple[Clip, int, int]]) -> Estimate:
     """
     if not counts:
         return Estimate()
-    position = {clip: at for at, clip in enumerate(dict.fromkeys(clip for clip, *_ in counts))}
-    by_clip, units = np.zeros((len(position), 2)), unit_numbers(list(position))
-    np.add.at(by_clip, [position[clip] for clip, *_ in counts], [each[1:] for each in counts])
-    tallies = np.stack([np.bincount(part_of(units), of) for of in by_clip.T], -1, dtype=float)
-    evidence = jackknife(
-        lambda t: t[..., 0] / np.maximum(t[..., 1], 1), tallies, units, by_clip[:, 1]
-    )
-    return estimate(float(np.divide(*tallies.sum(0))), evidence)
+    by_clip: dict[Clip, list[int]] = {}
+    for clip, hit_count, try_count in counts:
+        sums = by_clip.setdefault(clip, [0, 0])
+        sums[0] += hit_count
+        sums[1] += try_count
+    hits, tries = np.array(list(by_clip.values()), float).T
+    units = unit_numbers(list(by_clip))
+    parts = jackknife_parts(units)
+    tallies = np.stack([np.bincount(parts, hits), np.bincount(parts, tries)], -1, dtype=float)
+    evidence = jackknife(_share_of_hits, tallies, units, tries)
+    return estimate(float(hits.sum() / tries.sum()), evidence)
+
+
+def _share_of_hits(tallies: Floats) -> Floats:
+    return tallies[..., 0] / np.maximum(tallies[..., 1], 1)
 
 
 def estimate(score: float, evidence: Evidence | None) -> Estimate:
@@ -135,7 +148,7 @@ def score_interval(score: float, evidence: Evidence) -> tuple[float, float]:
 
 
 def _lower_end(share: float, count: float, quantile: float) -> float:
-    """Is Wilson's, except after a few hits, where that lies too high (Brown et al., 2001)."""
+    """Returns Wilson's lower bound or, after a few hits, Poisson's (Brown et al., 2001)."""
     from scipy.special import gammaincinv
 
     margin = quantile**2 / count
@@ -161,6 +174,7 @@ def difference_interval(difference: float, one: Evidence, other: Evidence) -> tu
 
 @cache
 def _quantile(units: float) -> float:
+    """Returns the 97.5% quantile of Student's t for this many units."""
     from scipy.special import stdtrit
 
     return float(stdtrit(max(units - 1, 1), 0.975))

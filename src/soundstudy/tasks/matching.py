@@ -24,7 +24,7 @@ _ROUNDING = 1e-9
 
 
 class Match(NamedTuple):
-    """A detection that lies where nothing is known is neither right nor false."""
+    """The verdicts on one class. A detection in unknown time is neither right nor false."""
 
     right: Flags  # for each detection
     false: Flags  # for each detection
@@ -32,7 +32,7 @@ class Match(NamedTuple):
 
 
 def match(detected: Spans, labelled: Spans, unknown: Spans = _NO_SPANS) -> Match:
-    """Takes one class's spans. A detection may run on from its label into unknown time."""
+    """Matches one class's detections to its labels. One may run on into unknown time."""
     false = covered(detected, np.vstack([labelled, unknown])) < DETECTION_SHARE
     right = ~false & (covered(detected, labelled) > 2 * _ROUNDING)
     return Match(right, false, covered(labelled, detected[right]) >= EVENT_SHARE)
@@ -69,7 +69,8 @@ def unjudged(unknown: Iterable[Event], duration_s: float, window_s: float) -> Sp
     if not len(spans):
         return spans
     edges = _edges(spans)
-    is_bridged = np.diff(edges[1:-1].reshape(-1, 2)).ravel() < max(SHORTEST_LABEL_S, 2 * window_s)
+    gaps_s = np.diff(edges[1:-1].reshape(-1, 2)).ravel()
+    is_bridged = gaps_s < max(SHORTEST_LABEL_S, 2 * window_s)
     kept = np.concatenate([[True], ~is_bridged.repeat(2), [True]])
     return edges[kept].reshape(-1, 2).clip(0, duration_s)
 
@@ -86,7 +87,7 @@ def covered(spans: Spans, cover: Spans) -> NDArray[np.float64]:
 
 
 def seconds_under(spans: Spans) -> float:
-    """Counts the time that several spans share only once."""
+    """Returns the length of the spans' union."""
     return float(np.diff(_edges(spans).reshape(-1, 2)).sum())
 
 

@@ -16,15 +16,15 @@ _SURE_MARGIN = 0.05  # from the score at which the answer would change
 
 
 class Objective(Protocol):
-    """A target is given for each class. One that is NaN is not known, and teaches nothing."""
+    """What a network is trained for. Each class has a target, which is NaN if it is not known."""
 
     @property
     def activation(self) -> str:
-        """This is Keras's name for the function that turns logits into scores."""
+        """Keras's name for the function that turns logits into scores."""
 
     @property
     def scenes(self) -> str:
-        """This names the way in which training mixes sounds: `classes` or `events`."""
+        """The way in which training mixes sounds: `classes` or `events`."""
 
     @property
     def whole_clip_labels(self) -> bool:
@@ -41,10 +41,10 @@ class Objective(Protocol):
     def judge(
         self, scores: Floats, clip_of_window: Positions, targets: Floats, balanced: bool
     ) -> tuple[float, dict[str, float]]:
-        """Returns an epoch's merit on the validation windows, and its points of the curves."""
+        """Returns an epoch's score on the validation windows, and its training curves' points."""
 
     def agree(self, found: Floats, wanted: Floats) -> NDArray[np.bool_]:
-        """Says for each window whether `found` answers as `wanted` does, unless that is unsure."""
+        """Says for each window whether both give one answer, or `wanted` is too near to call."""
 
     def suits(self, scores: Floats) -> bool:
         """Says whether some windows' outputs could come from the task's activation."""
@@ -54,7 +54,8 @@ class OneOfMany:
     """A classifier shares a probability of 1 among the classes."""
 
     activation = "softmax"
-    scenes, whole_clip_labels = "classes", True
+    scenes = "classes"
+    whole_clip_labels = True
 
     def scores(self, logits: Floats) -> Floats:
         odds = np.exp(logits - logits.max(-1, keepdims=True))
@@ -69,9 +70,10 @@ class OneOfMany:
     def judge(
         self, scores: Floats, clip_of_window: Positions, targets: Floats, balanced: bool
     ) -> tuple[float, dict[str, float]]:
-        labels, votes = targets.argmax(-1), np.zeros(targets.shape)
+        labels = targets.argmax(-1)
+        votes = np.zeros(targets.shape)
         np.add.at(votes, clip_of_window, scores)
-        # Otherwise the epoch that best knows the large class would be kept.
+        # Without weights, the epoch that best knows the largest class would win.
         weights = 1 / np.bincount(labels)[labels] if balanced else None
         accuracy = float(np.average(votes.argmax(-1) == labels, weights=weights))
         labels = labels[clip_of_window]
@@ -93,7 +95,8 @@ class EachAlone:
     """A detector gives each class a probability of its own."""
 
     activation = "sigmoid"
-    scenes, whole_clip_labels = "events", False
+    scenes = "events"
+    whole_clip_labels = False
 
     def scores(self, logits: Floats) -> Floats:
         return np.exp(-np.logaddexp(0, -logits))
@@ -124,7 +127,9 @@ class EachAlone:
         return merit, {"val_loss": float(loss), "val_average_precision": merit}
 
     def agree(self, found: Floats, wanted: Floats) -> NDArray[np.bool_]:
-        return np.all(((found < 0.5) == (wanted < 0.5)) | (abs(wanted - 0.5) < _SURE_MARGIN), -1)
+        is_same = (found < 0.5) == (wanted < 0.5)
+        is_close_call = abs(wanted - 0.5) < _SURE_MARGIN
+        return np.all(is_same | is_close_call, -1)
 
     def suits(self, scores: Floats) -> bool:
         is_softmax = scores.shape[-1] > 1 and np.allclose(scores.sum(-1), 1, atol=1e-4)

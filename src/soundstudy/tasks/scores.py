@@ -14,7 +14,7 @@ from soundstudy.tasks.intervals import Estimate
 
 @dataclass(frozen=True)
 class FoldScores:
-    """A task's subclass adds what one fold's model scored, the ranking figure among it."""
+    """One fold's figures. A task's subclass adds its own, among them the one that ranks."""
 
     fold: int | None
     seed: int
@@ -22,9 +22,9 @@ class FoldScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """A task's subclass adds its figures for one kind of sound.
+    """The figures on one kind of sound. A task's subclass adds its own.
 
-    The figure that ranks is an `Estimate`, so that rows can be found to be tied.
+    The figure that ranks is an `Estimate`, so that ties between rows can be found.
     """
 
     clips: int  # or events
@@ -34,7 +34,7 @@ class Scores:
 
 
 def flat(figures: Any) -> dict[str, Any]:
-    """Returns a dataclass as JSON. An `Estimate` gives three keys, and its share of `evidence`."""
+    """Returns a dataclass as a row's keys. An `Estimate` gives three, and adds to `evidence`."""
     row: dict[str, Any] = {}
     for name in (field.name for field in fields(figures)):
         value = getattr(figures, name)

@@ -27,7 +27,7 @@ Line = Mapping[str, str]  # of a CSV file, by the columns' names
 
 
 class Targets(NamedTuple):
-    """These are what a model should answer for some clips."""
+    """What a model should answer for some clips."""
 
     labels: list[int]  # each clip's class, by its position
     scores: NDArray[np.float32]  # (clips, classes), with NaN for what is not known
@@ -35,7 +35,7 @@ class Targets(NamedTuple):
 
 @dataclass(frozen=True)
 class Mistake:
-    """A mistake is a stretch of a clip's file that a person can listen to, and relabel."""
+    """A stretch of a file that a model got wrong, which a person can listen to and relabel."""
 
     kind: str  # mistakes of different kinds take turns on a page
     order: tuple[bool, float]  # the lowest is the worst
@@ -49,7 +49,7 @@ class Mistake:
 
 
 class Task(TaskSettings, ABC):
-    """A task's methods stand here in the order in which a study calls them."""
+    """The interface of a task. Its methods are in the order in which a study calls them."""
 
     objective: ClassVar[Objective]
     trains_as: ClassVar[str]  # the families that list this among their `tasks` can learn it
@@ -70,7 +70,7 @@ class Task(TaskSettings, ABC):
     def advice(
         self, manifest: Manifest, monitoring: Monitoring, folds: Sequence[int] | None = None
     ) -> list[str]:
-        """Says, before any training, what a test on these folds, or on all, can show."""
+        """Returns notes, before any training, on what a test on these folds, or all, can show."""
         return []
 
     def for_training(self, sides: Sides) -> Sides:
@@ -112,7 +112,7 @@ class Task(TaskSettings, ABC):
         """Returns the field of its `scores` that ranks the rows. More of it is better."""
 
     def chief_metric(self, ranked_by: str) -> str:
-        """Returns the field in which a loss to quantisation is given."""
+        """Returns the field in which reports give the loss from quantisation."""
         return ranked_by
 
     @abstractmethod
@@ -134,21 +134,21 @@ class Task(TaskSettings, ABC):
     def figures(self, outcome: Outcome, bundles: Sequence[Bundle]) -> dict[str, Any]:
         """Returns the scores of every kind of sound, and the details, under a row's keys."""
 
-        def place(test_set: TestSet) -> dict[str, Any]:
+        def figures_on(test_set: TestSet) -> dict[str, Any]:
             scores = flat(self.scores(outcome, bundles, test_set))
             return scores | {"sound_digest": sound_digest(outcome, test_set)}
 
-        row = place(CLEAN_CLIPS)
+        row = figures_on(CLEAN_CLIPS)
         row["test_set"] = row["sound_digest"]
         if details := self.details(outcome, bundles):
             row |= flat(details)
         row["environments"] = {
-            name: facts | place(TestSet("clips", name))
+            name: facts | figures_on(TestSet("clips", name))
             for name, facts in outcome.environments.items()
         }
         row[TEST_ON] = None
         if TestSet("test_on") in outcome.folds[0].scored:
-            row[TEST_ON] = outcome.facts_of_test_on() | place(TestSet("test_on"))
+            row[TEST_ON] = outcome.facts_of_test_on() | figures_on(TestSet("test_on"))
         clean = [fold.scored[CLEAN_CLIPS] for fold in outcome.folds]
         row["fold_count"] = len({fold.split.fold for fold in outcome.folds})
         row["seed_count"] = len({fold.seed for fold in outcome.folds})

@@ -21,7 +21,7 @@ from soundstudy.tasks.intervals import (
     Floats,
     estimate,
     jackknife,
-    part_of,
+    jackknife_parts,
     unit_numbers,
 )
 from soundstudy.tasks.scores import FoldScores, Scores, mean
@@ -45,7 +45,7 @@ class FoldAccuracy(FoldScores):
 
 @dataclass(frozen=True)
 class ClassAccuracy:
-    """These come from the confusion matrix summed over folds and seeds."""
+    """One class's figures, from the confusion matrix summed over folds and seeds."""
 
     name: str
     clips: int
@@ -56,7 +56,7 @@ class ClassAccuracy:
 
 @dataclass(frozen=True)
 class ClipScores(Scores):
-    """Accuracy and F1 are means over folds and seeds."""
+    """A classifier's figures on one kind of sound, as means over folds and seeds."""
 
     accuracy: Estimate
     accuracy_std: float | None
@@ -70,9 +70,13 @@ class ClipScores(Scores):
     folds: Sequence[FoldAccuracy]
 
 
+# A tally's last two axes hold these three counts for each class.
+_HITS, _LABELS, _ANSWERS = range(3)
+
+
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """These are one fold's answers for some clips, and their labels, as positions of classes."""
+    """One fold's answers for some clips, and their labels, both as positions of classes."""
 
     result: FoldResult
     scored: ScoredClips
@@ -104,7 +108,9 @@ def predict(outcome: Outcome, test_set: TestSet = CLEAN_CLIPS) -> list[Predictio
     if test_set.kind == "test_on":
         judged = np.isin(class_names, [clip.label for clip in outcome.manifest.test_on])
     folds = []
-    for result in (result for result in outcome.folds if test_set in result.scored):
+    for result in outcome.folds:
+        if test_set not in result.scored:
+            continue
         scored = result.scored[test_set]
         labels = np.array([position[clip.label] for clip in scored.clips], np.int64)
         answers = vote(scored.scores, scored.window_counts, outcome.voting)
@@ -119,20 +125,21 @@ def clip_scores(
     clips = {clip for fold in folds for clip in fold.scored.clips}
     is_sure, is_named = [], []
     for fold, bundle in zip(folds, bundles, strict=True):
-        scored, thresholds = fold.scored, bundle.thresholds
+        scored = fold.scored
+        thresholds = bundle.thresholds
         is_sure.append(scored.scores.max(-1) >= np.float32(thresholds.confidence))
         levels_dbfs = gated_levels(bundle, scored.levels_dbfs, scored.window_counts)
         is_named.append(decide(scored.scores, levels_dbfs, thresholds) >= 0)
     sure_hits = np.hstack([fold.window_hits for fold in folds])[np.hstack(is_sure)]
-    chances = {
-        "accuracy": float(np.mean([fold.majority_baseline for fold in by_fold])),
-        "f1_macro": 1 / len({clip.label for clip in clips}),  # by guessing in proportion
-    }
+    if ranked_by == "f1_macro":
+        chance = 1 / len({clip.label for clip in clips})  # by guessing in proportion
+    else:
+        chance = float(np.mean([fold.majority_baseline for fold in by_fold]))
     accuracy, f1_macro = accuracy_and_f1(folds, by_fold)
     return ClipScores(
         clips=len(clips),
         sources=len({clip.source or clip.name for clip in clips}),
-        chance=chances.get(ranked_by, chances["accuracy"]),
+        chance=chance,
         accuracy=accuracy,
         accuracy_std=_spread([(fold.fold, fold.accuracy) for fold in by_fold]),
         accuracy_seed_std=_spread([(fold.seed, fold.accuracy) for fold in by_fold]),
@@ -155,63 +162,64 @@ def accuracy_and_f1(
     return estimate(accuracy, of_accuracy), estimate(f1_macro, of_f1)
 
 
-def share(part: Floats | Counts, whole: Floats | Counts) -> Floats:
-    """Gives NaN where there is nothing to take a share of."""
+def _ratio(part: Floats | Counts, whole: Floats | Counts) -> Floats:
+    """Divides, and gives NaN where the whole is 0."""
     return np.divide(part, whole, out=np.full(np.shape(part), np.nan), where=whole > 1e-12)
 
 
 def _tally(confusion: Counts) -> Floats:
-    """A tally's last two axes are (hits, labels, answers) by class."""
     return np.array([confusion.diagonal(), confusion.sum(1), confusion.sum(0)], np.float64)
 
 
 def _accuracy(tally: Floats) -> Floats:
-    return share(tally[..., 0, :].sum(-1), tally[..., 1, :].sum(-1))
+    return _ratio(tally[..., _HITS, :].sum(-1), tally[..., _LABELS, :].sum(-1))
 
 
 def _class_f1(tally: Floats) -> Floats:
     """Gives NaN for a class that is neither a label nor an answer, which macro F1 leaves out."""
-    return share(2 * tally[..., 0, :], tally[..., 1, :] + tally[..., 2, :])
+    return _ratio(2 * tally[..., _HITS, :], tally[..., _LABELS, :] + tally[..., _ANSWERS, :])
 
 
 def _f1_macro(tally: Floats) -> Floats:
     f1 = _class_f1(tally)
-    return share(np.nansum(f1, -1), np.isfinite(f1).sum(-1))
+    return _ratio(np.nansum(f1, -1), np.isfinite(f1).sum(-1))
 
 
 def _evidence(folds: Sequence[Predictions]) -> tuple[Evidence | None, Evidence | None]:
-    """Returns that of accuracy and of macro F1.
+    """Returns the jackknife's evidence for accuracy and for macro F1.
 
     Each fold weighs the same, as it does in the mean, and seeds share their clips' weight.
     """
     clips: list[Clip] = list(dict.fromkeys(clip for fold in folds for clip in fold.scored.clips))
     position = {clip: at for at, clip in enumerate(clips)}
-    units, labels, weights = unit_numbers(clips), np.zeros(len(clips), int), np.zeros(len(clips))
-    parts = part_of(units)
-    tallies = np.zeros((parts.max() + 1, 3, len(folds[0].class_names)))
+    units = unit_numbers(clips)
+    parts = jackknife_parts(units)
+    shape = parts.max() + 1, len(folds[0].class_names)
+    tallies = np.zeros((shape[0], 3, shape[1]))
+    labels = np.zeros(len(clips), int)
+    weights = np.zeros(len(clips))
     for fold in folds:
         at = [position[clip] for clip in fold.scored.clips]
-        weight, hit = 1 / len(at), fold.hits
+        weight = 1 / len(at)
         weights[at] += weight
         labels[at] = fold.labels
-        pairs = (
-            (parts[at][hit], fold.labels[hit]),
-            (parts[at], fold.labels),
-            (parts[at], fold.answers),
-        )
-        for kind, (part, of_class) in enumerate(pairs):
-            tallies[:, kind] += weight * count_pairs(part, of_class, tallies.shape[::2])
-    tallies[:, 2] *= folds[0].judged
-    in_class = weights / np.bincount(labels, weights)[labels]
-    of_accuracy = jackknife(_accuracy, tallies, units, weights)
-    return of_accuracy, jackknife(_f1_macro, tallies, units, in_class)
+        hit_pairs = parts[at][fold.hits], fold.labels[fold.hits]
+        tallies[:, _HITS] += weight * count_pairs(*hit_pairs, shape)
+        tallies[:, _LABELS] += weight * count_pairs(parts[at], fold.labels, shape)
+        tallies[:, _ANSWERS] += weight * count_pairs(parts[at], fold.answers, shape)
+    tallies[:, _ANSWERS] *= folds[0].judged
+    weights_in_class = weights / np.bincount(labels, weights)[labels]
+    return (
+        jackknife(_accuracy, tallies, units, weights),
+        jackknife(_f1_macro, tallies, units, weights_in_class),
+    )
 
 
 def fold_scores(fold: Predictions, manifest: Manifest) -> FoldAccuracy:
     result, clips = fold.result, fold.scored.clips
     hits = list(zip(fold.hits, clips, strict=True))
     tally = _tally(fold.confusion)
-    tally[2] *= fold.judged
+    tally[_ANSWERS] *= fold.judged
     trained_on = Counter(manifest.clips[index].label for index in result.split.train)
     commonest = max(manifest.class_names, key=trained_on.__getitem__)
     return FoldAccuracy(
@@ -221,7 +229,7 @@ def fold_scores(fold: Predictions, manifest: Manifest) -> FoldAccuracy:
         accuracy=float(_accuracy(tally)),
         f1_micro=float(_accuracy(tally)),  # the same, when each clip has one label
         f1_macro=float(_f1_macro(tally)),
-        f1_weighted=float(np.nansum(_class_f1(tally) * tally[1]) / len(clips)),
+        f1_weighted=float(np.nansum(_class_f1(tally) * tally[_LABELS]) / len(clips)),
         window_accuracy=float(fold.window_hits.mean()),
         accuracy_foreground=mean(hit for hit, clip in hits if clip.salience == "foreground"),
         accuracy_background=mean(hit for hit, clip in hits if clip.salience == "background"),
@@ -235,7 +243,7 @@ def fold_scores(fold: Predictions, manifest: Manifest) -> FoldAccuracy:
 def _class_scores(folds: Sequence[Predictions], sizes: Counter[str]) -> list[ClassAccuracy]:
     tally = _tally(np.sum([fold.confusion for fold in folds], axis=0))
     hits, labelled, answered = tally
-    by_class = np.transpose([share(hits, answered), share(hits, labelled), _class_f1(tally)])
+    by_class = np.transpose([_ratio(hits, answered), _ratio(hits, labelled), _class_f1(tally)])
     classes = []
     for name, scores in zip(folds[0].class_names, by_class, strict=True):
         precision, recall, f1 = (None if np.isnan(score) else float(score) for score in scores)

@@ -1,13 +1,14 @@
-"""The figures that a classifier's row has once: more on its clean clips, and it as a monitor."""
+"""The figures that a classifier's row has only once, such as its curves and its events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from soundstudy.inference.decisions import decide
-from soundstudy.inference.events import EventFinder
+from soundstudy.inference.events import EventFinder, FoundEvent
 from soundstudy.inference.gate import Gate
 from soundstudy.records.bundle import Bundle
 from soundstudy.records.manifest import Manifest
@@ -56,7 +57,8 @@ def classifier_details(outcome: Outcome, bundles: Sequence[Bundle]) -> Classifie
         pairs = zip(outcome.folds, bundles, strict=True)
         return [(fold.scored[test_set], own) for fold, own in pairs if test_set in fold.scored]
 
-    manifest, folds = outcome.manifest, predict(outcome)
+    manifest = outcome.manifest
+    folds = predict(outcome)
     by_fold = [fold_scores(fold, manifest) for fold in folds]
     events = event_counts(scored(TestSet("recordings")), manifest)
     labelled = sum(each.events for each in events)
@@ -114,16 +116,13 @@ def event_counts(streams: Scored, manifest: Manifest) -> list[EventCounts]:
     """Scores held-out recordings by the events that `study classify` gives."""
     names = [name for name in manifest.class_names if name != manifest.background_class]
     recordings = {recording.whole: recording for recording in manifest.recordings}
-    counts, hours = np.zeros((len(names), 3), int), 0.0
+    counts = np.zeros((len(names), 3), int)  # labelled events, those found, and false alarms
+    hours = 0.0
     for scored, bundle in streams:
+        window_s = bundle.window_ms / 1000
         for whole, scores, levels_dbfs in scored.by_clip():
-            finder, detections = EventFinder(bundle), []
-            for window_scores, level_dbfs in zip(
-                scores, Gate(bundle).levels(levels_dbfs).tolist(), strict=True
-            ):
-                detections += finder.add(window_scores, level_dbfs)
-            detections += finder.finish()
-            recording, window_s = recordings[whole], bundle.window_ms / 1000
+            detections = _detections(bundle, scores, levels_dbfs)
+            recording = recordings[whole]
             events = recording.events
             unknown = unjudged(recording.stretches("unknown"), whole.duration_s, window_s)
             hours += (whole.duration_s - seconds_under(unknown)) / 3600
@@ -143,11 +142,19 @@ def event_counts(streams: Scored, manifest: Manifest) -> list[EventCounts]:
     ]
 
 
-def _unknown_rate(negatives: Scored, manifest: Manifest) -> Estimate:
-    """Returns the share of negative windows that each bundle's own thresholds leave unnamed.
+def _detections(
+    bundle: Bundle, scores: NDArray[np.float32], levels_dbfs: NDArray[np.float32]
+) -> list[FoundEvent]:
+    finder = EventFinder(bundle)
+    gated_dbfs = Gate(bundle).levels(levels_dbfs).tolist()
+    detections = []
+    for window_scores, level_dbfs in zip(scores, gated_dbfs, strict=True):
+        detections += finder.add(window_scores, level_dbfs)
+    return detections + finder.finish()
 
-    Answering the background class, where a dataset has one, names nothing either.
-    """
+
+def _unknown_rate(negatives: Scored, manifest: Manifest) -> Estimate:
+    """Returns the share of negative windows that get no class, or the background class."""
     is_named = np.array([name != manifest.background_class for name in manifest.class_names])
     counts = []
     for scored, bundle in negatives:

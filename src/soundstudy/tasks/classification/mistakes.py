@@ -32,7 +32,7 @@ def confusion_lines(folds: Sequence[Predictions]) -> Iterator[list[object]]:
 
 
 def confusions(lines: Sequence[Line], manifest: Manifest) -> Iterator[Mistake | None]:
-    """The worst is the one whose answer leads its label by most."""
+    """Yields each wrong answer. The worst is the one whose score leads its label's by most."""
     clips = {(clip.name, clip.label): clip for clip in manifest.clips}
     for line in lines:
         label, answer = line["label"], line["answer"]

@@ -48,7 +48,7 @@ class ClassificationTask(Task):
     def thresholds(
         self, bundle: Bundle, validation: Validation, monitoring: Monitoring
     ) -> Thresholds:
-        # Scores are lower as a sensor hears the sound, and enough right answers must pass there.
+        # Scores are lower in a street, and enough right answers must still pass there.
         in_street = validation.scored.get(VALIDATION_STREET)
         sounds = [in_street] if in_street else list(validation.scored.values())
         labels = [
@@ -125,7 +125,9 @@ def _positions(clips: Sequence[Clip], class_names: Sequence[str]) -> list[int]:
 
 
 def _from_each_class_in_turn(clips: Sequence[Clip]) -> list[Clip]:
-    turns, taken = {}, Counter[str]()
+    """Orders the clips so that any first few are balanced over the classes."""
+    turns = {}
+    taken = Counter[str]()
     for clip in sorted(clips, key=lambda clip: clip.digest):
         if clip.duration_s <= _LONGEST_CURVE_CLIP_S:
             turns[clip] = taken[clip.label]

@@ -1,4 +1,4 @@
-"""Choosing a bundle's confidence and level thresholds on validation windows."""
+"""Chooses a classifier's confidence and level thresholds on validation windows."""
 
 import math
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from soundstudy.tasks.held_out import AUDIBLE_DBFS
 LOUDEST_SKIPPED_DBFS = -80.0
 FAINT_SHARE = 0.05
 LEVEL_MARGIN_DB = 6.0
-# A threshold drops about this many times the share of new clips' right answers that it drops of
-# the training clips'.
+# Scores on training clips are too high: a threshold drops about this many times as many right
+# answers on new clips. So on training clips it is set to keep 95% of them, not 85%.
 TRAINED_ON_MARGIN = 3
 ENOUGH_NEGATIVES = 300  # windows; if none of so many is named, under 1% are, with 95% confidence
 _CONFIDENCES = [step / 100 for step in range(100)]
@@ -28,7 +28,7 @@ class Windows(NamedTuple):
     scores: NDArray[np.float32]
     levels_dbfs: NDArray[np.float32]
     labels: NDArray[np.int64]  # UNKNOWN for a window of the negatives
-    trained_on: bool = False  # they stand in for validation windows, and the model is surer of them
+    trained_on: bool = False  # whether they are training windows, for lack of others
 
 
 def choose_thresholds(windows: Windows, settings: Monitoring) -> Thresholds:
@@ -38,11 +38,7 @@ def choose_thresholds(windows: Windows, settings: Monitoring) -> Thresholds:
         kept = 1 - (1 - settings.keep_overall) / TRAINED_ON_MARGIN
         settings = settings.model_copy(update={"keep_overall": kept, "target_accuracy": None})
     labelled = labels != UNKNOWN
-    level_dbfs: float | None
-    if settings.level_dbfs == "auto":
-        level_dbfs = _choose_level(levels_dbfs[labelled], labels[labelled])
-    else:
-        level_dbfs = None if settings.level_dbfs == "none" else settings.level_dbfs
+    level_dbfs = settings.level_threshold(_choose_level(levels_dbfs[labelled], labels[labelled]))
     if settings.confidence == "auto":
         heard = ~is_quiet(levels_dbfs, Thresholds(level_dbfs=level_dbfs))
         confidence = _choose_confidence(scores[heard], labels[heard], settings)
@@ -52,7 +48,7 @@ def choose_thresholds(windows: Windows, settings: Monitoring) -> Thresholds:
 
 
 def _choose_level(levels_dbfs: NDArray[np.float32], labels: NDArray[np.integer]) -> float | None:
-    """Well below the faint windows of the faintest class."""
+    """Returns a level well below the faintest windows of the faintest class."""
     audible = levels_dbfs >= AUDIBLE_DBFS
     if not audible.any():
         return None
@@ -67,11 +63,11 @@ def _choose_level(levels_dbfs: NDArray[np.float32], labels: NDArray[np.integer])
 def _choose_confidence(
     scores: NDArray[np.float32], labels: NDArray[np.integer], settings: Monitoring
 ) -> float:
-    """Returns the highest that keeps enough right answers, unless a lower one is seen to do.
+    """Returns the highest threshold that keeps enough right answers, unless a lower one will do.
 
-    Sounds that the model never learnt are mostly absent from validation, so a threshold that only
-    removed the mistakes seen there would name nearly all of them. Counting kept answers class by
-    class as well stops it from silencing a rare or hard class.
+    Validation holds few sounds that the model never learnt, so a threshold that only removed the
+    mistakes seen there would give most such sounds a class. Right answers are also counted for each
+    class, so that a rare or hard class is not silenced.
     """
     best, right = scores.max(-1), scores.argmax(-1) == labels
     negatives = best[labels == UNKNOWN]

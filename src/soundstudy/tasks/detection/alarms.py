@@ -17,7 +17,7 @@ from soundstudy.tasks.scores import FoldScores, Scores, mean
 
 @dataclass(frozen=True)
 class ClassAlarms:
-    """Folds are pooled. Seeds hear the same sound again, so their counts are averaged."""
+    """One class's figures. Folds are pooled, and seeds, which hear the same sound, are averaged."""
 
     name: str
     events: int
@@ -68,7 +68,7 @@ class AlarmScores(Scores):
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """This is one class of one fold's model, on some streams."""
+    """One class of one fold's model, on some streams."""
 
     result: FoldResult
     track: ClassTrack
@@ -80,7 +80,7 @@ class Trial:
 
     @cached_property
     def counts_by_threshold(self) -> Floats:
-        """These are the events found and the false alarms at each of `CURVE_THRESHOLDS`."""
+        """The events found and the false alarms, at each of `CURVE_THRESHOLDS`."""
         triggers = (Trigger(each, self.trigger.windows) for each in curves.CURVE_THRESHOLDS)
         tried = map(self.track.alarms, triggers)
         return np.array([(alarms.found.sum(), len(alarms.false)) for alarms in tried], float)
@@ -100,7 +100,8 @@ def alarm_scores(trials: Sequence[Trial], limit: float) -> AlarmScores:
     by_class = [[trial for trial in trials if trial.track.name == name] for name in names]
     classes = [_class_alarms(own) for own in by_class]
     rates = [each.false_alarms_per_hour.value for each in classes]
-    false_alarms, hours = sum(each.false_alarms for each in classes), _shared_hours(classes)
+    false_alarms = sum(each.false_alarms for each in classes)
+    hours = _shared_hours(classes)
     curved = [at for at, each in enumerate(classes) if each.hours and each.events]
     labelled = {pair for trial in trials for pair in trial.track.labelled}
     composed_events = sum(bool(stream.pieces) for stream, _ in labelled)
@@ -131,7 +132,7 @@ def alarm_scores(trials: Sequence[Trial], limit: float) -> AlarmScores:
 
 
 def _keeps_rate(rates: Sequence[Estimate], limit: float) -> bool | None:
-    """Either verdict needs a whole interval on its side. A class without hours has none."""
+    """Gives a verdict only if whole intervals support it. A class without hours has no interval."""
     if any(rate.low is not None and rate.low > limit for rate in rates):
         return False
     if all(rate.high is not None and rate.high <= limit for rate in rates):
@@ -148,7 +149,7 @@ def _shared_hours(classes: Sequence[ClassAlarms]) -> float:
 
 
 def _class_alarms(trials: Sequence[Trial]) -> ClassAlarms:
-    # All folds test on the whole of a second dataset, as all seeds do on their fold.
+    # The same sound comes again for each seed and, if it is a second dataset, for each fold.
     repeats = len(trials) / len({trial.track.streams for trial in trials})
     found = np.concatenate([trial.alarms.found for trial in trials])
     hours = sum(trial.track.absent_hours for trial in trials)
@@ -211,7 +212,7 @@ def _curve(trials: Sequence[Trial], hours: float) -> Floats:
 
 
 def _psds_curve(trials: Sequence[Trial]) -> Floats:
-    """PSDS counts false alarms against all hours, and not only those without the class."""
+    """Returns the curve for PSDS, which counts false alarms against all hours of sound."""
     return _curve(trials, sum(trial.track.hours for trial in trials))
 
 

@@ -17,6 +17,8 @@ _REMEDY = (
 
 @dataclass(frozen=True)
 class Shortages:
+    """The notes of a row whose test or validation sound is too short for its rate."""
+
     notes: list[str]
 
 
@@ -26,13 +28,13 @@ def hours_to_show(per_hour: float) -> float:
 
 
 def _tested_hours(streams: Iterable[Stream], class_names: Sequence[str]) -> float:
-    """Returns the hours of the class that is absent least."""
+    """Returns the hours in which false alarms can be counted, for the class that has fewest."""
     streams = list(streams)
     return min(sum(absent_seconds(s, name) for s in streams) for name in class_names) / 3600
 
 
 def advice(streams: Iterable[Stream], class_names: Sequence[str], per_hour: float) -> str:
-    """Sets the hours that the rate needs against those that will be tested."""
+    """Compares the hours that the rate needs with those that will be tested."""
     return _sentences(per_hour, _tested_hours(streams, class_names))
 
 
@@ -46,8 +48,10 @@ def _sentences(per_hour: float, hours: float) -> str:
 
 
 def shortages(outcome: Outcome) -> Shortages:
-    monitoring, names = outcome.settings["monitoring"], outcome.manifest.class_names
-    per_hour, notes = monitoring["false_alarms_per_hour"], []
+    monitoring = outcome.settings["monitoring"]
+    per_hour = monitoring["false_alarms_per_hour"]
+    names = outcome.manifest.class_names
+    notes = []
     clips = {clip for fold in outcome.folds for clip in fold.scored[CLEAN_CLIPS].clips}
     streams = [clip for clip in clips if isinstance(clip, Stream)]
     if (tested := _tested_hours(streams, names)) < hours_to_show(per_hour):
@@ -92,4 +96,5 @@ def _rate(per_hour: float) -> str:
 
 
 def _hours(hours: float) -> str:
-    return f"{float(f'{hours:.2g}'):g} hour{'' if f'{hours:.2g}' == '1' else 's'}"
+    rounded = float(f"{hours:.2g}")
+    return f"{rounded:g} hour{'' if rounded == 1 else 's'}"

@@ -14,12 +14,13 @@ from soundstudy.hashing import digest
 from soundstudy.records.manifest import Clip, Event, Recording, Span, Stream, part_of
 from soundstudy.tasks.matching import SpanIndex, Timed
 
-# An environment sets its noise against a stream's loudest second, which drowns a long stream.
+# An environment sets its noise by a stream's loudest second, which would drown a longer stream.
 LONGEST_S = 20.0
-# A shorter negative lies in a bed, as an event does, and so is heard to begin and to end.
+# A shorter negative is laid in a bed, as an event is, so that the model hears it begin and end.
 _SHORTEST_BARE_S = 3.0
-_LEAD_S, _TAIL_S = (1.0, 2.0), 1.5
-_CONTEXT_S = 3.0  # of a recording, which stays before and after a label where it is cut
+_LEAD_S = (1.0, 2.0)  # the least and the most of a bed that comes before its clip
+_TAIL_S = 1.5  # of a bed, after its clip
+_CONTEXT_S = 3.0  # of a partly labelled recording, kept on either side of each label
 
 Stretch = tuple[float, float]
 
@@ -39,7 +40,10 @@ def streams_of(clips: Sequence[Clip], recordings: Sequence[Recording] = ()) -> l
                 recorded[whole] = recording
                 break
         else:
-            (tagged[clip.digest] if clip.label else negatives).append(clip)
+            if clip.label:
+                tagged[clip.digest].append(clip)
+            else:
+                negatives.append(clip)
     known = [clip for clip in clips if not clip.label and not clip.unsure]
     beds = [clip for clip in known if clip.duration_s >= _SHORTEST_BARE_S] or known
     return [
@@ -50,7 +54,7 @@ def streams_of(clips: Sequence[Clip], recordings: Sequence[Recording] = ()) -> l
 
 
 def in_stretches(streams: Iterable[Stream]) -> list[Stream]:
-    """Cuts long recordings between their events, to be heard in an environment."""
+    """Cuts long recordings between their events, so that each part gets its own noise level."""
     stretches: list[Stream] = []
     for stream in streams:
         cuts_s = [] if stream.pieces else list(_cuts(stream))
@@ -60,7 +64,7 @@ def in_stretches(streams: Iterable[Stream]) -> list[Stream]:
 
 
 def as_stream(clip: Clip) -> Stream:
-    """Returns a clip as it is, as a stream that its classes fill."""
+    """Returns a clip as a stream, in which each of its classes lasts from start to end."""
     labels = filter(None, (clip.label, *clip.also))
     return Stream(**vars(clip), events=tuple(Span(label, 0, clip.duration_s) for label in labels))
 
@@ -94,6 +98,7 @@ def _joined(spans: Iterable[Span | Event], margin_s: float = 0) -> list[Stretch]
 
 
 def _cuts(stream: Stream) -> Iterator[float]:
+    """Yields times about `LONGEST_S` apart, each moved out of any event that it falls in."""
     busy = SpanIndex(Event("", *stretch) for stretch in _joined(stream.events, _TAIL_S))
     last_s = 0.0
     while True:
@@ -107,7 +112,7 @@ def _cuts(stream: Stream) -> Iterator[float]:
 
 
 def _parts(stream: Stream, stretches: Iterable[Stretch]) -> Iterator[Stream]:
-    """Takes times from the stream's start."""
+    """Cuts out these stretches, whose times count from the stream's start."""
     events, unknown = SpanIndex(stream.events), SpanIndex(stream.unknown)
     for start_s, end_s in stretches:
         part = part_of(stream, stream.digest, stream.start_s + start_s, stream.start_s + end_s)
@@ -120,7 +125,7 @@ def _parts(stream: Stream, stretches: Iterable[Stretch]) -> Iterator[Stream]:
 
 
 def _within(spans: SpanIndex[Timed], start_s: float, end_s: float) -> tuple[Timed, ...]:
-    """Returns what lies of the spans between two times, counted from the first."""
+    """Returns the spans cut to a stretch of time, and counted from its start."""
     return tuple(
         replace(s, start_s=max(s.start_s, start_s) - start_s, end_s=min(s.end_s, end_s) - start_s)
         for s in spans.between(start_s, end_s)
@@ -128,7 +133,7 @@ def _within(spans: SpanIndex[Timed], start_s: float, end_s: float) -> tuple[Time
 
 
 def _runs(negatives: Sequence[Clip]) -> Iterator[list[Clip]]:
-    """Negatives of one source follow one another in their own order."""
+    """Joins the negatives of each source, in their own order, into runs of up to `LONGEST_S`."""
     run: list[Clip] = []
     for clip in sorted(negatives, key=lambda c: (c.source, c.name.partition("@")[0], c.start_s)):
         is_full = sum(each.duration_s for each in (*run, clip)) > LONGEST_S + 1e-6
@@ -141,17 +146,22 @@ def _runs(negatives: Sequence[Clip]) -> Iterator[list[Clip]]:
 
 
 def _composed(pieces: Sequence[Clip], labels: Sequence[str], beds: Sequence[Clip]) -> Stream:
-    first, sound_s = pieces[0], sum(piece.duration_s for piece in pieces)
-    bed, lead_s, tail_s = None, 0.0, 0.0
+    """Returns a stream of the pieces. An event or a short negative is laid in one of the beds."""
+    first = pieces[0]
+    sound_s = sum(piece.duration_s for piece in pieces)
+    bed = None
+    lead_s = tail_s = 0.0
     if labels or sound_s < _SHORTEST_BARE_S:
+        # The clip's own digest draws these, so every model is tested on the same stream.
         bed_draw, lead_draw = divmod(int(digest("stream", first.digest), 16), 256)
         bed = beds[bed_draw % len(beds)] if beds else None
-        lead_s, tail_s = _LEAD_S[0] + (_LEAD_S[1] - _LEAD_S[0]) * lead_draw / 256, _TAIL_S
+        lead_s = _LEAD_S[0] + (_LEAD_S[1] - _LEAD_S[0]) * lead_draw / 256
+        tail_s = _TAIL_S
     whole = replace(
         first,
         duration_s=lead_s + sound_s + tail_s,
         digest=digest([piece.digest for piece in pieces], bed and bed.digest, lead_s, tail_s),
-        # Where another class is only a neighbour's label, that neighbour counts the event.
+        # Another class that sounds here has a clip of its own, which counts that event.
         unsure=tuple(sorted({*first.also, *first.unsure} - set(labels))),
     )
     events = tuple(

@@ -69,7 +69,7 @@ class DetectionTask(Task):
         return [self.obstacle(manifest) or said]
 
     def for_training(self, sides: Sides) -> Sides:
-        """A negative is an example like any other, in which every class is absent."""
+        """Adds the negatives to the clips, as examples in which every class is absent."""
         train = sides.train + sides.train_negatives
         validation = sides.validation + sides.validation_negatives
         return Sides(train, validation, sides.test + sides.test_negatives, [], [], [])
@@ -99,18 +99,15 @@ class DetectionTask(Task):
     def thresholds(
         self, bundle: Bundle, validation: Validation, monitoring: Monitoring
     ) -> Thresholds:
-        level_dbfs: float | None
-        if monitoring.level_dbfs == "auto":
-            # A faint event matters, and a dataset cannot say how faint the sensor will hear one.
-            level_dbfs = AUDIBLE_DBFS
-        else:
-            level_dbfs = None if monitoring.level_dbfs == "none" else monitoring.level_dbfs
+        # A faint event matters, and a dataset cannot say how faint the sensor will hear one.
+        level_dbfs = monitoring.level_threshold(auto_dbfs=AUDIBLE_DBFS)
         gated = replace(bundle.thresholds, level_dbfs=level_dbfs)
         if monitoring.confidence == "none":
             return gated
         if monitoring.confidence != "auto":
             return gated.with_confidence(monitoring.confidence)
-        bundle, triggers = replace(bundle, thresholds=gated), []
+        bundle = replace(bundle, thresholds=gated)
+        triggers = []
         for position in range(len(bundle.class_names)):
             tracks = [ClassTrack(each, bundle, position) for each in validation.scored.values()]
             triggers.append(choose_trigger(tracks, bundle.hop_ms, monitoring.false_alarms_per_hour))

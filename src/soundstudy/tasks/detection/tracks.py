@@ -10,7 +10,7 @@ from soundstudy.inference.decisions import STEPS, rule_of
 from soundstudy.inference.events import Alarm, gap_windows
 from soundstudy.inference.gate import gated_levels
 from soundstudy.records.bundle import Bundle, Trigger
-from soundstudy.records.manifest import Clip, Stream
+from soundstudy.records.manifest import Clip, Span, Stream
 from soundstudy.records.outcome import ScoredClips
 from soundstudy.tasks.matching import (
     SHORTEST_LABEL_S,
@@ -45,7 +45,7 @@ def absent_seconds(stream: Stream, name: str, window_s: float = 0) -> float:
 
 
 class ClassTrack:
-    """Lays the streams end to end, with a pause between each two."""
+    """One class's scores and labels on a single time axis, with a pause between two streams."""
 
     def __init__(self, scored: ScoredClips, bundle: Bundle, position: int) -> None:
         self.name = bundle.class_names[position]
@@ -55,25 +55,24 @@ class ClassTrack:
         # No event, and no widened label, then reaches from one stream into the next.
         pause = self._gap_windows + math.ceil((SHORTEST_LABEL_S + 4 * self._window_s) / self._hop_s)
         self._counts = counts = scored.window_counts
-        firsts = counts.cumsum() - counts + pause * np.arange(len(counts))
-        self._starts_s = firsts * self._hop_s
-        self._windows = np.arange(counts.sum()) + pause * np.arange(len(counts)).repeat(counts)
+        pauses_before = pause * np.arange(len(counts))
+        self._starts_s = (counts.cumsum() - counts + pauses_before) * self._hop_s
+        self._windows = np.arange(counts.sum()) + pauses_before.repeat(counts)
         levels_dbfs = gated_levels(bundle, scored.levels_dbfs, counts)
         self._steps = rule_of(bundle).steps(scored.scores, levels_dbfs)[:, position]
 
-        own = [
-            (at, e) for at, s in enumerate(self.streams) for e in s.events if e.label == self.name
-        ]
-        self.labelled = [(self.streams[at], event) for at, event in own]
-        self.events = as_spans(e for _, e in own) + self._starts_s[[at for at, _ in own], None]
+        self.labelled: list[tuple[Stream, Span]] = []
+        events, unknown = [np.zeros((0, 2))], [np.zeros((0, 2))]
+        for stream, start_s in zip(self.streams, self._starts_s, strict=True):
+            if own := [event for event in stream.events if event.label == self.name]:
+                self.labelled += [(stream, event) for event in own]
+                events.append(as_spans(own) + start_s)
+            if stream.unknown and self.name not in stream.unsure:
+                spans = unjudged(stream.unknown, stream.duration_s, self._window_s)
+                unknown.append(spans + start_s)
+        self.events, self._unknown = np.vstack(events), np.vstack(unknown)
         self._widened = widened(self.events, self._window_s)
         self._is_reviewed = np.array([self.name not in each.unsure for each in self.streams], bool)
-        unknown = [
-            unjudged(stream.unknown, stream.duration_s, self._window_s) + start_s
-            for stream, start_s in zip(self.streams, self._starts_s, strict=True)
-            if stream.unknown and self.name not in stream.unsure
-        ]
-        self._unknown = np.vstack([np.zeros((0, 2)), *unknown])
         reviewed_s = sum(each.sound_s for each in self.streams if self.name not in each.unsure)
         self.hours = max(reviewed_s - seconds_under(self._unknown), 0) / 3600
         absent_s = (absent_seconds(each, self.name, self._window_s) for each in self.streams)
@@ -89,12 +88,11 @@ class ClassTrack:
         return Alarms(found, np.where(found, delays_s.clip(0), np.nan), spans[false])
 
     def _detections(self, trigger: Trigger) -> tuple[Spans, NDArray[np.float64]]:
-        """Returns their spans, and the times at which their alarms were raised."""
+        """Returns the spans of the detected events, and the times of their alarms."""
         alarm = Alarm(trigger, self._gap_windows)
         holding = self._steps >= alarm.holding_steps
-        ended = list(
-            map(alarm.hear, self._windows[holding].tolist(), self._steps[holding].tolist())
-        )
+        heard = zip(self._windows[holding].tolist(), self._steps[holding].tolist(), strict=True)
+        ended = [alarm.hear(window, steps) for window, steps in heard]
         ended.append(alarm.close())
         windows = [(run.first, run.last, run.raised) for run in ended if run]
         times_s = np.array(windows, float).reshape(-1, 3) * self._hop_s
@@ -102,7 +100,10 @@ class ClassTrack:
         return times_s[:, :2], times_s[:, 2]
 
     def average_precision(self) -> float | None:
-        """A window holds the class if its label covers half of it, or lies half within it."""
+        """Returns the average precision over windows, or None if none holds the class.
+
+        A window holds it if a label covers half of the window, or has its middle within it.
+        """
         from sklearn.metrics import average_precision_score
 
         spans = (self._windows * self._hop_s)[:, None] + [0, self._window_s]
@@ -125,7 +126,8 @@ class ClassTrack:
         at = self._stream_at(span[:1])[0]
         stream = self.streams[at]
         span = span - self._starts_s[at] - stream.lead_s
-        for clip in (pieces := stream.pieces or (stream,)):
+        pieces = stream.pieces or (stream,)
+        for clip in pieces:
             if clip is pieces[-1] or span.mean() < clip.duration_s:
                 break
             span = span - clip.duration_s

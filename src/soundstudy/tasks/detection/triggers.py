@@ -36,8 +36,8 @@ def choose_trigger(tracks: Sequence[ClassTrack], hop_ms: float, per_hour: float)
 def _with_caution(trigger: Trigger, allowed: float) -> Trigger:
     """Raises a threshold that was chosen on too little sound to allow even one false alarm.
 
-    It lies just above the worst that was heard, so as much new sound would give about one. Near
-    the top, false alarms become about e times rarer with each unit of the logit.
+    Such a threshold lies just above the highest false score, so as much new sound would give about
+    one false alarm. Each unit of the logit makes them about e times rarer.
     """
     caution = min(max(-math.log(allowed), 0), _MOST_CAUTION)
     position = THRESHOLDS.index(trigger.threshold) - round(caution / _STEP)
@@ -45,16 +45,18 @@ def _with_caution(trigger: Trigger, allowed: float) -> Trigger:
 
 
 def _lowest(tracks: Sequence[ClassTrack], windows: int, per_hour: float) -> Trigger:
-    """Lowers the threshold while the rate is kept. Even the highest one may not keep it."""
+    """Returns the lowest threshold that keeps the rate, or the highest if none does."""
     triggers = [Trigger(threshold, windows) for threshold in THRESHOLDS]
     kept = takewhile(lambda trigger: not _excess(tracks, trigger, per_hour), triggers)
     return [triggers[0], *kept][-1]
 
 
 def _excess(tracks: Sequence[ClassTrack], trigger: Trigger, per_hour: float) -> float:
-    """On new sound, a trigger that lets n false alarms pass here lets about n + 1 pass."""
+    """Counts the false alarms above the rate. Where n pass here, about n + 1 pass on new sound."""
     excess = 0.0
     for each in tracks:
-        count = np.ceil(np.diff(each.alarms(trigger).false) / _LONGEST_ALARM_S).sum()
-        excess += max(count - max(per_hour * each.absent_hours - 1, 0), 0)
+        lengths_s = np.diff(each.alarms(trigger).false)
+        count = np.ceil(lengths_s / _LONGEST_ALARM_S).sum()
+        allowed = max(per_hour * each.absent_hours - 1, 0)
+        excess += max(count - allowed, 0)
     return excess
