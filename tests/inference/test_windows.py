@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from soundstudy.inference.windows import cut_windows, level_dbfs, stream_windows, timed_windows
+from soundstudy.inference.windows import cut_windows, level_dbfs, timed_windows
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,8 @@ def test_four_seconds_give_seven_half_overlapping_windows():
 def test_a_stream_gives_the_windows_of_the_whole(window, hop, block_sizes):
     pcm = np.arange(1, sum(block_sizes) + 1, dtype=np.int16)
     blocks = np.split(pcm, np.cumsum(block_sizes)[:-1])
-    streamed = np.concatenate(list(stream_windows(blocks, window, hop)))
+    batches = timed_windows(blocks, window, hop, to_end=False)
+    streamed = np.concatenate([batch.windows for batch in batches])
     assert streamed.tolist() == cut_windows(pcm, window, hop).tolist()
     assert streamed.any(axis=1).all()
 

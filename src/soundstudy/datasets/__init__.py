@@ -1,1 +1,1 @@
-"""Turns recordings on disk into a Manifest."""
+"""Turns labels and audio files on disk into a `Dataset`: checked recordings, in folds."""

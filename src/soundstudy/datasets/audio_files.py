@@ -27,7 +27,7 @@ from soundstudy.text import first_few, normalised
 OnProgress = Callable[[int, int], None]
 Stretches = Sequence[Sequence[float]]  # the start and end of each, in seconds
 
-_MOMENT_S = 0.05
+_FRAME_S = 0.05
 _MAX_SILENT_PEAK = 2 / 32768
 # A sine wave at full scale has 13% of its samples above this level.
 _CLIPPED_LEVEL, _MIN_CLIPPED_SHARE = 0.98, 0.25
@@ -39,7 +39,7 @@ def stem_of(path: Path) -> Path:
 
 
 def recordings_by_stem(paths: Iterable[Path]) -> dict[Path, Path]:
-    """Picks one audio file for each name without its extension: a WAV stands in for its M4A."""
+    """Picks one audio file for each name without its extension, such as a WAV before its M4A."""
     audio = sorted(filter(is_audio, paths), key=lambda p: -AUDIO_SUFFIXES.index(p.suffix.lower()))
     return dict(sorted({stem_of(path): path for path in audio}.items()))
 
@@ -91,12 +91,16 @@ class MovedFiles:
 
         def shared_parts(path: Path) -> int:
             pairs = zip(reversed(path.parts), reversed(written.parts), strict=False)
-            return len(list(takewhile(lambda pair: len(set(map(normalised, pair))) == 1, pairs)))
+            return len(list(takewhile(lambda pair: _same_name(*pair), pairs)))
 
         best, *others = sorted(alike, key=shared_parts, reverse=True)
         if others and shared_parts(others[0]) == shared_parts(best):
             raise error(f"'{written.name}' could be {best} or {others[0]}. Give its whole path.")
         return best
+
+
+def _same_name(one: str, other: str) -> bool:
+    return normalised(one) == normalised(other)
 
 
 class FileCheck(NamedTuple):
@@ -118,7 +122,8 @@ def check_file(path: Path, channel: int | None) -> FileCheck:
     """Decodes the file in constant memory."""
     from soundstudy.audio.decode import mono_by_rate
 
-    content, duration_s = hashlib.sha256(), 0.0
+    content = hashlib.sha256()
+    duration_s = 0.0
     notes: list[str] = []
     silent: list[list[float]] = []
     clipped: list[list[float]] = []
@@ -128,9 +133,11 @@ def check_file(path: Path, channel: int | None) -> FileCheck:
             frames = 0
             for block in blocks:
                 content.update(block.tobytes())
-                edges = np.append(np.arange(0, len(block), round(_MOMENT_S * rate_hz)), len(block))
-                for stretches, marked in zip((silent, clipped), _faults(block, edges), strict=True):
-                    _extend(stretches, marked, duration_s + (frames + edges) / rate_hz)
+                edges = np.append(np.arange(0, len(block), round(_FRAME_S * rate_hz)), len(block))
+                edges_s = duration_s + (frames + edges) / rate_hz
+                is_silent, is_clipped = _faults(block, edges)
+                _extend(silent, is_silent, edges_s)
+                _extend(clipped, is_clipped, edges_s)
                 frames += len(block)
             duration_s += frames / rate_hz
     except AudioError as error:
@@ -141,7 +148,7 @@ def check_file(path: Path, channel: int | None) -> FileCheck:
 
 
 def _faults(block: Samples, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns which of the moments between the edges are silent, and which are clipped."""
+    """Returns which of the frames between the edges are silent, and which are clipped."""
     sizes = np.abs(block)
     peaks = np.maximum.reduceat(sizes, edges[:-1])
     if (clipped := peaks >= _CLIPPED_LEVEL).any():
@@ -151,6 +158,7 @@ def _faults(block: Samples, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _extend(stretches: list[list[float]], marked: np.ndarray, edges_s: np.ndarray) -> None:
+    """Adds each run of marked frames, and joins it to a stretch that ends where it starts."""
     changes = np.diff(marked, prepend=False, append=False)
     for start_s, end_s in edges_s[changes].reshape(-1, 2).tolist():
         if stretches and stretches[-1][1] == start_s:
@@ -162,7 +170,7 @@ def _extend(stretches: list[list[float]], marked: np.ndarray, edges_s: np.ndarra
 def check_files(
     paths: Iterable[Path], root: Path, channel: int | None, on_progress: OnProgress | None
 ) -> dict[Path, FileCheck]:
-    """Decodes the files that are new or changed. Problems are not remembered, as some pass."""
+    """Checks the files, and decodes only the new or changed. A failed check is never cached."""
     key = digest(os.fsencode(root).hex(), channel, code_digest(__name__))
     store = cache_folder() / "files" / f"{key}.json"
     known = _load(store)
@@ -172,14 +180,12 @@ def check_files(
     if not pending:
         return checks
     # The decoders and hashlib release the interpreter's lock.
-    pool, names = ThreadPoolExecutor(os.cpu_count()), NamesOnDisk()
+    pool = ThreadPoolExecutor(os.cpu_count())
+    names = NamesOnDisk()
     try:
         results = pool.map(partial(check_file, channel=channel), pending)
         for done, (path, check) in enumerate(zip(pending, results, strict=True), 1):
-            if not stamps[path] and (other := names.find(path, any_case=True) or path) != path:
-                shown = os.path.relpath(other, os.path.commonpath([path, other]))
-                check = FileCheck(problem=f"is missing, but '{shown}' differs only in case")
-            checks[path] = check
+            checks[path] = check if stamps[path] else _misspelt(path, names) or check
             if on_progress:
                 on_progress(done, len(pending))
     finally:
@@ -188,6 +194,15 @@ def check_files(
         if usable.keys() - known.keys():
             _save(store, _load(store) | usable)
     return checks
+
+
+def _misspelt(path: Path, names: NamesOnDisk) -> FileCheck | None:
+    """Returns the problem of a missing file, if another's name differs from it only in case."""
+    other = names.find(path, any_case=True)
+    if other is None or other == path:
+        return None
+    shown = os.path.relpath(other, os.path.commonpath([path, other]))
+    return FileCheck(problem=f"is missing, but '{shown}' differs only in case")
 
 
 def _stamp(path: Path) -> str:

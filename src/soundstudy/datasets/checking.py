@@ -44,9 +44,10 @@ def decode(listing: FileListing, on_progress: OnProgress | None) -> dict[Path, F
 def leave_out_unusable(
     listing: FileListing, checks: Mapping[Path, FileCheck], settings: DatasetSettings
 ) -> list[str]:
-    """Returns the faults of the clips that it has left out. It stops unless that is allowed."""
+    """Leaves out unusable clips and returns their faults, or stops without `skip_unreadable`."""
     total = sum(len(each.labels) for each in listing.files)
-    faults, may_skip = [], True
+    faults = []
+    may_skip = True
     for each in listing.files:
         check = checks[each.file.path]
         problems = [check.problem or _span_problem(clip, check.duration_s) for clip in each.labels]
@@ -66,7 +67,7 @@ def leave_out_unusable(
 
 
 def _drop_overruns(each: LabelledFile) -> None:
-    """What is left of such a span is still not background."""
+    """Marks the labels that run past the file's end as dropped, so they are not background."""
     for labels in (each.first_labels, each.labels):
         for at, clip in enumerate(labels):
             if _span_problem(clip, each.file.duration_s):
@@ -81,7 +82,7 @@ def _span_problem(clip: Clip, file_s: float) -> str:
 
 
 def sound_notes(recordings: Sequence[Recording], checks: Mapping[Path, FileCheck]) -> Iterator[str]:
-    """Notes the files that had to be mended, and the clips that are silent or clipped."""
+    """Notes the files that had to be repaired, and the clips that are silent or clipped."""
     concerned = defaultdict(set)
     for recording in recordings:
         check = checks[recording.file.path]

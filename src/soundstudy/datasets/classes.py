@@ -1,4 +1,4 @@
-"""Gives labels their final classes: spelt alike, split into tags, renamed or dropped."""
+"""Gives labels their final classes: splits them into tags, renames or drops them, finds typos."""
 
 import re
 from collections import Counter
@@ -18,14 +18,14 @@ DROPPED = ""
 NO_CLASS = "(none)"  # none of the classes sounds in it
 NOT_CLASSES = frozenset({DROPPED, NO_CLASS})
 _MIN_LIKENESS = 0.8
-# Of two classes with like names, such as `rain` and `train`, only a rare one is taken for a slip.
+# Of two classes with similar names, such as `rain` and `train`, only a rare one counts as a typo.
 _RARE_SHARE = 0.25
 
 
 def tags_of(labels: Collection[str], whole: Iterable[str]) -> dict[str, list[str]]:
     """Splits each label, such as `dog; siren`, into its tags. The names in `whole` stay so.
 
-    A comma may also be part of one name, so it parts only tags that occur in other labels as well.
+    A comma may be part of a name, so it separates only tags that occur in other labels as well.
     """
     names = set(map(normalised_words, whole))
     uses = Counter(tag for label in labels for tag in _parts(label, ",;|"))
@@ -45,7 +45,7 @@ def _parts(label: str, separators: str) -> list[str]:
 
 
 def class_changes(labels: Collection[str], settings: DatasetSettings) -> dict[str, str]:
-    """Returns the new label for each that `classes` changes. It stops at a name that is none."""
+    """Returns the new label for each that `classes` changes. An unknown name is an error."""
     found = sorted(set(labels) - NOT_CLASSES)
     for name in settings.classes:
         may_lack = name == settings.background_class and isinstance(settings.classes, tuple)
@@ -63,17 +63,18 @@ def class_changes(labels: Collection[str], settings: DatasetSettings) -> dict[st
 
 
 def relabelled(spans: Iterable[Clip], changes: Mapping[str, str]) -> list[Clip]:
-    """Dropped spans stay, so that their time is no background. A negative remembers its class."""
+    """Applies the changes. A dropped span stays, so that its time does not become background."""
 
     def changed(span: Clip) -> Clip:
         label = changes[span.label]
+        # A negative keeps its old class as its kind.
         return replace(span, label=label, kind=span.label if label == NO_CLASS else "")
 
     return [changed(span) if span.label in changes else span for span in spans]
 
 
 def near_match(label: str, classes: Collection[str]) -> str | None:
-    """Returns the class that differs from the label only as by a slip, if there is one."""
+    """Returns the class for which the label may be a typo, if there is one."""
     likeness, nearest = max(
         ((_likeness(label, name), name) for name in classes if name != label), default=(0, "")
     )
@@ -81,20 +82,29 @@ def near_match(label: str, classes: Collection[str]) -> str | None:
 
 
 def _likeness(one: str, other: str) -> float:
-    words = [re.findall(r"[^\W_]+", name.casefold()) or [name] for name in (one, other)]
-    one, other = map("".join, words)
+    """Returns from 0 to 1 how alike two names are, whatever their case and punctuation."""
+    words, other_words = _words(one), _words(other)
+    one, other = "".join(words), "".join(other_words)
     if one == other:
         return 1
     # `song 1` and `song 2` are meant to differ, and so are `call A` and `call B`.
-    marks = [[w for w in each if len(w) == 1] + re.findall(r"\d+", "".join(each)) for each in words]
-    if marks[0] != marks[1]:
+    if _numbering(words) != _numbering(other_words):
         return 0
     swaps = (one[:n] + one[n + 1] + one[n] + one[n + 2 :] for n in range(len(one) - 1))
     return 0.9 if other in swaps else SequenceMatcher(None, one, other).ratio()
 
 
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name.casefold()) or [name]
+
+
+def _numbering(words: list[str]) -> list[str]:
+    """Returns a name's single letters and its numbers."""
+    return [word for word in words if len(word) == 1] + re.findall(r"\d+", "".join(words))
+
+
 def spelling_notes(counts: Mapping[str, int]) -> Iterator[str]:
-    """Notes the classes that look like slips for others, given each one's number of labels."""
+    """Notes the classes that look like typos for others, given each one's number of labels."""
     ranked = sorted(counts, key=lambda name: (-counts[name], name))
     for rank, name in enumerate(ranked):
         commoner = [

@@ -18,13 +18,13 @@ _MIN_REST_S = 0.05
 
 @dataclass(frozen=True)
 class Correction(Clip):
-    """A correction is a span whose label takes the place of another there, or of none."""
+    """A span from a review. Its label takes the place of the label `replaces`, if there is one."""
 
     replaces: str = ""
 
 
 def as_tags(span: Clip, tags: Sequence[str]) -> list[Clip]:
-    """Gives each tag a span. Of a correction's, one replaces the old label and the others add."""
+    """Returns a span for each tag. In a correction, only one of them replaces the old label."""
     if not isinstance(span, Correction):
         return [replace(span, label=tag) for tag in tags]
     replacing = span.replaces if span.replaces in tags else tags[0]
@@ -47,6 +47,7 @@ def apply_corrections(
 
 
 def _refuse_stale(new: Correction, spans: Sequence[Clip], file_s: float, background: str) -> None:
+    """Refuses a correction whose old label is no longer there, as after the labels were edited."""
     if new.replaces in ("", NO_CLASS, background):
         return
     here = {old.label for old in spans if _overlap(old, new, file_s)} - {DROPPED}
@@ -61,6 +62,7 @@ def _refuse_stale(new: Correction, spans: Sequence[Clip], file_s: float, backgro
 def _apply(
     new: Correction, spans: Sequence[Clip], file_s: float, settings: DatasetSettings
 ) -> list[Clip]:
+    """Returns the spans with one correction cut into them."""
     no_events = {NO_CLASS, settings.background_class}
     # An event that is confirmed stays in one piece.
     giving_way = no_events | {DROPPED} | ({new.replaces} - {new.label})
@@ -73,9 +75,11 @@ def _apply(
     if new.label in no_events and another_class_sounds:
         return kept
     # It keeps the fold, salience and kind of what it replaces.
-    like = replace(replaced[0] if replaced else new, label=new.label, band_hz=new.band_hz)
+    like = replaced[0] if replaced else new
     reaches_the_end = end_of(new, file_s) > file_s - ROUNDING_S
-    return [*kept, replace(like, start_s=new.start_s, end_s=None if reaches_the_end else new.end_s)]
+    end_s = None if reaches_the_end else new.end_s
+    added = replace(like, label=new.label, band_hz=new.band_hz, start_s=new.start_s, end_s=end_s)
+    return [*kept, added]
 
 
 def outside(span: Clip, holes: Sequence[Clip], file_s: float) -> Iterator[Clip]:

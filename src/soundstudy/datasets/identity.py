@@ -11,7 +11,7 @@ from soundstudy.text import first_few, normalised
 
 
 def marks_of(path: Path, identity: str) -> set[Hashable]:
-    """Two files are the same recording if they have one of these marks in common.
+    """Returns keys for a file. Two files that share one are the same recording.
 
     `identity` is the digest of the file's sound, with its channels mixed. A lossy copy has other
     samples, but as a rule it keeps the name: take.wav, take.mp3.
@@ -25,17 +25,17 @@ _real_folder = lru_cache(maxsize=1024)(real_path)
 
 
 def _file_marks(file: Clip) -> set[Hashable]:
-    """A chosen channel may also have been saved as a file of its own."""
+    """Adds the digest of the chosen channel, which may also have been saved as a file."""
     return marks_of(file.path, file.identity) | {file.digest}
 
 
 def origin_of(file: Clip) -> set[Hashable]:
-    """Files with one of these in common are the same recording, or were cut from the same."""
+    """Returns the keys that are shared by copies, and by cuts, of one recording."""
     return _file_marks(file) | {("source", file.source)}
 
 
 def kinship_of(file: Clip) -> set[Hashable]:
-    """Files with one of these in common must lie in one fold."""
+    """Returns the keys that are shared by files which must lie in one fold."""
     return origin_of(file) | ({("group", file.group)} if file.group else set())
 
 
@@ -50,8 +50,10 @@ def joined_sources(files: Sequence[Clip]) -> list[str]:
 
 
 def same_recordings(files: Sequence[Clip], others: Iterable[Clip]) -> dict[str, str]:
-    """Names each of `files` that is the same recording as one of `others`, and that one."""
-    known = {mark: other.name for other in others for mark in _file_marks(other)} if files else {}
+    """Maps the name of each of `files` that is a copy of one of `others` to that one's name."""
+    if not files:
+        return {}
+    known = {mark: other.name for other in others for mark in _file_marks(other)}
     pairs = {}
     for file in files:
         if names := [known[mark] for mark in _file_marks(file) if mark in known]:

@@ -28,8 +28,9 @@ from soundstudy.spec.catalogue import load_plugin
 from soundstudy.spec.dataset import DatasetSettings
 from soundstudy.text import counted, first_few, normalised, normalised_words
 
-OWN_TURN, NEGATIVES_TURN = 0, 1  # the entries of `pool` follow
-# For a dataset whose own clips are not cut. Those of the published sets are about this long.
+# Files get their folds in turns: the dataset's own, its negatives, and then each entry of `pool`.
+OWN_TURN, NEGATIVES_TURN = 0, 1
+# Negatives are cut to this length if the dataset has no `clip_s`, like a published set's clips.
 _NEGATIVE_CLIP_S = 5.0
 
 
@@ -47,7 +48,7 @@ class LabelledFile:
 
     @property
     def has_a_class(self) -> bool:
-        """Whether it has one before any correction."""
+        """Whether any of its labels, apart from corrections, is a class."""
         spans = (clip for clip in self.labels if not isinstance(clip, Correction))
         return any(clip.label not in NOT_CLASSES for clip in spans)
 
@@ -96,7 +97,7 @@ def _read_entry(settings: DatasetSettings, download: bool) -> _Entry:
     root = locate(settings, download)
     labels, notes = _run_adapter(root, settings)
     names = _file_names(labels, root)
-    labels, lacking = _at_hand(labels, root, settings)
+    labels, lacking = _in_present_folds(labels, root, settings)
     labels = [_with_file_settings(clip, names[clip.path], settings) for clip in labels]
     if settings.tags:
         tags = tags_of({clip.label for clip in labels}, settings.classes)
@@ -122,7 +123,7 @@ def _run_adapter(root: Path, settings: DatasetSettings) -> tuple[list[Clip], lis
             f"{root}: holds no recordings in the layout of '{settings.adapter}'. "
             f"Check the `path` of dataset '{settings.name}'. {' '.join(notes)}".strip()
         )
-    # Of corrections, the last one counts.
+    # Of equal labels the last is kept, since the order of corrections matters.
     clips = list(dict.fromkeys(reversed(listed)))[::-1]
     if len(clips) < len(listed):
         notes.append(
@@ -158,7 +159,7 @@ def _with_file_settings(clip: Clip, name: str, settings: DatasetSettings) -> Cli
 
 
 def _with_one_origin(labels: list[Clip]) -> list[Clip]:
-    """A file stays in one piece, so it joins all the sources and groups that its rows name."""
+    """Merges the sources, and the groups, that one file's rows name, so that it stays whole."""
     if len({(c.path, c.source, c.group) for c in labels}) == len({c.path for c in labels}):
         return labels
     for unit in connected(labels, lambda clip: [clip.path, clip.source]):
@@ -172,7 +173,7 @@ def _with_one_origin(labels: list[Clip]) -> list[Clip]:
     return labels
 
 
-def _at_hand(
+def _in_present_folds(
     clips: list[Clip], root: Path, settings: DatasetSettings
 ) -> tuple[list[Clip], list[str]]:
     """Leaves out the folds that a copy of a published set lacks, and notes if it is not whole."""
@@ -194,15 +195,16 @@ def _at_hand(
 
 
 def _apply_classes(own: _Entry, pool: Sequence[_Entry]) -> None:
-    """The dataset's own `classes` apply to all that is pooled, and so come last.
+    """Applies each pooled entry's `classes`, and then the dataset's own to every entry.
 
-    Pooled corrections were made on a study's final classes, so they do not apply to those.
+    Pooled corrections were made on a study's final classes, so the dataset's are not applied to
+    them.
     """
     known = {clip.label for clip in own.labels}
     for entry in pool:
         changes = class_changes({clip.label for clip in entry.labels}, entry.settings)
         entry.labels = relabelled(entry.labels, changes)
-        _refuse_slips(entry, known, own.settings)
+        _refuse_typos(entry, known, own.settings)
         known |= {clip.label for clip in entry.labels}
     changes = class_changes(known, own.settings)
     own.labels = relabelled(own.labels, changes)
@@ -211,8 +213,8 @@ def _apply_classes(own: _Entry, pool: Sequence[_Entry]) -> None:
             entry.labels = relabelled(entry.labels, changes)
 
 
-def _refuse_slips(entry: _Entry, known: set[str], whole: DatasetSettings) -> None:
-    """Two people seldom spell a class alike, and each spelling would become a class."""
+def _refuse_typos(entry: _Entry, known: set[str], whole: DatasetSettings) -> None:
+    """Refuses a pooled label that is spelt almost as a known one, and would become a class."""
     meant = {*NOT_CLASSES, *map(normalised_words, whole.classes)}
     for classes in (entry.settings.classes, whole.classes):
         if isinstance(classes, dict):
@@ -228,6 +230,7 @@ def _refuse_slips(entry: _Entry, known: set[str], whole: DatasetSettings) -> Non
 
 
 def _negatives(own: _Entry, files: dict[Path, LabelledFile]) -> _Entry:
+    """Returns `negatives` as an entry, and removes its files that have no class from `files`."""
     labels: dict[Path, Clip] = {}
     for clip in list_negatives(own.settings):
         labels.setdefault(real_path(clip.path), clip)
@@ -260,12 +263,19 @@ def _as_pooled(entry: _Entry, files: dict[Path, LabelledFile], whole: DatasetSet
 
 
 def _add(files: dict[Path, LabelledFile], entry: _Entry, turn: int) -> None:
-    """A file that is there already keeps its name, source, group and channel."""
+    """Adds an entry's labels. A file that is there already keeps its name, source and group."""
     found: dict[Path, LabelledFile] = {}
     for clip in entry.labels:
         if clip.path not in found:
-            file = Clip(clip.path, "", None, clip.source, clip.group, name=clip.name)
-            new = LabelledFile(replace(file, channel=clip.channel), entry.settings, turn)
+            file = Clip(
+                clip.path,
+                label="",
+                source=clip.source,
+                group=clip.group,
+                name=clip.name,
+                channel=clip.channel,
+            )
+            new = LabelledFile(file, entry.settings, turn)
             known = files.setdefault(real_path(clip.path), new)
             if not _is_used(known):
                 known.turn = turn

@@ -17,7 +17,7 @@ from soundstudy.datasets.second_dataset import (
     refuse_trained_sound,
     under_classes_of,
 )
-from soundstudy.datasets.spans import as_first_listed, as_recordings
+from soundstudy.datasets.spans import as_first_listed, as_recordings, gaps
 from soundstudy.datasets.splitting.placing import Placing, place
 from soundstudy.errors import InputError, unknown
 from soundstudy.records.manifest import Clip, Dataset, Recording
@@ -58,20 +58,21 @@ def load_dataset(
     `on_progress(done, total)` counts the files that have to be decoded.
     """
     decoded = _decoded(settings, on_progress, download)
-    listing, counts = decoded.listing, decoded.event_counts
+    listing = decoded.listing
+    counts = decoded.event_counts
     if not counts:
         raise InputError(
             f"Dataset '{settings.name}' has no clips left of any class. Check its labels and "
             f"`classes`. {' '.join(listing.notes)}".strip()
         )
-    slips = list(spelling_notes(counts))
+    typos = list(spelling_notes(counts))
     try:
         placing = place(_turns(listing), settings)
     except InputError as error:
         # A mistyped label is the usual class with too few recordings.
-        raise InputError(" ".join([str(error), *slips])) from error
+        raise InputError(" ".join([str(error), *typos])) from error
     recordings = _in_folds(decoded, placing)
-    notes = [*listing.notes, *_label_notes(decoded, settings), *placing.notes, *slips]
+    notes = [*listing.notes, *_label_notes(decoded, settings), *placing.notes, *typos]
     notes += [*leak_notes(recordings), *copy_notes(recordings)]
     notes += [*_negatives_notes(recordings, placing), *sound_notes(recordings, decoded.checks)]
     synthetic = any(each.synthetic for each in (settings, *settings.pool))
@@ -102,7 +103,7 @@ def _decoded(settings: DatasetSettings, on_progress: OnProgress | None, download
     skipped = leave_out_unusable(listing, checks, settings)
     _refuse_labelled_negatives(listing.files, settings.name)
     labels = {clip.label for each in listing.files for clip in each.labels} - NOT_CLASSES
-    # A search gives one class, and a classifier then needs what holds none as its second.
+    # `study find` gives labels of one class, and a classifier needs the rest as a second one.
     has_background = settings.background_class in labels or len(labels) == 1
     has_background |= any(each.reviewed for each in listing.files)
     recordings_of = {
@@ -178,21 +179,25 @@ def _not_reviewed(
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """A pattern may name the file, with or without its folders, or one of those folders."""
+    """Says whether a pattern names the file, with or without its folders, or one of those."""
     pattern = normalised(pattern).replace("\\", "/").strip("/")
     ways = (pattern, f"*/{pattern}", f"{pattern}/*", f"*/{pattern}/*")
     return f"/{pattern}/" in f"/{name}/" or any(fnmatchcase(name, way) for way in ways)
 
 
 def _label_notes(decoded: _Decoded, settings: DatasetSettings) -> Iterator[str]:
-    changed, unused_s = 0, 0.0
+    """Notes what a review has changed, and the sound that the labels leave unused."""
+    changed = 0
+    unused_s = 0.0
     for each in decoded.listing.files:
         corrections = [clip for clip in each.labels if isinstance(clip, Correction)]
         if len(corrections) == len(each.labels):
             continue
         changed += sum(clip.replaces not in ("", clip.label) for clip in corrections)
         if not (each.reviewed or each.settings.unlabelled or each.settings.excerpt_s):
-            unused_s += _unlabelled_s(decoded.recordings_of[each.file.path])
+            recordings = decoded.recordings_of[each.file.path]
+            spans = [span for recording in recordings for span in recording.spans]
+            unused_s += sum(end - start for start, end in gaps(spans, each.file.duration_s))
     # A review sees only the clips that a model got wrong, so its corrections favour that model.
     if changed:
         count = sum(len(each.clips("event", "background")) for each in decoded.recordings)
@@ -207,15 +212,6 @@ def _label_notes(decoded: _Decoded, settings: DatasetSettings) -> Iterator[str]:
         )
     if settings.unlabelled_audio:
         yield "`unlabelled_audio` is ignored, as models no longer learn from it. Remove the key."
-
-
-def _unlabelled_s(of_file: Sequence[Recording]) -> float:
-    spans = sorted((span.start_s, span.end_s) for each in of_file for span in each.spans)
-    unlabelled_s, covered_s = 0.0, 0.0
-    for start_s, end_s in spans:
-        unlabelled_s += max(0, start_s - covered_s)
-        covered_s = max(covered_s, end_s)
-    return unlabelled_s + of_file[0].file.duration_s - covered_s
 
 
 def _negatives_notes(recordings: Sequence[Recording], placing: Placing) -> Iterator[str]:

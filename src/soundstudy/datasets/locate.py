@@ -89,18 +89,20 @@ def identify(name_or_path: str) -> tuple[tuple[DatasetSettings, ...], StudyOptio
 
 
 def _layout(path: Path) -> dict[str, str]:
+    """Guesses the entry that reads a folder or a table."""
     raven = {"use": "raven", "unlabelled": "ignore"}
     if not path.is_dir():
-        return (
-            raven if path.suffix.lower() == ".txt" and is_selection_table(path) else {"use": "csv"}
-        )
+        is_raven = path.suffix.lower() == ".txt" and is_selection_table(path)
+        return raven if is_raven else {"use": "csv"}
     for name, landmark in _LANDMARKS.items():
         if any(path.glob(landmark)):
             return {"use": name}
     files = list(files_under(path))
-    recordings, texts = recordings_by_stem(files).keys(), label_files(files)
+    recordings = recordings_by_stem(files).keys()
+    texts = label_files(files)
     tables = {stem for stem, text in texts.items() if is_selection_table(text)}
-    others = recordings & texts.keys() - tables
-    if 2 * len(others) >= len(recordings) > 0 or (tables and others):
+    by_audacity = recordings & (texts.keys() - tables)
+    # Audacity's adapter reads Raven's tables too.
+    if by_audacity and (tables or 2 * len(by_audacity) >= len(recordings)):
         return {"use": "audacity", "unlabelled": "ignore"}
     return raven if tables else {"use": "folder"}

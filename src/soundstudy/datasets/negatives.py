@@ -13,7 +13,7 @@ from soundstudy.text import normalised
 
 
 def is_other_sound(path: Path, root: Path, settings: DatasetSettings) -> bool:
-    """Says whether the settings set this file apart from the labelled ones, or its subfolder."""
+    """Says whether `negatives` names this file, or one of its folders within the dataset's."""
     inside = [path, *path.parents][: len(path.relative_to(root).parts)]
     others = settings.other_sound
     return bool(others) and any(real_path(each) in others for each in inside)

@@ -20,7 +20,8 @@ def refuse_trained_sound(
     for file in tested:
         # Unless it is stated, a source is the file's name. That both sides have a dog/1.wav says
         # nothing, so one side at least must state it.
-        if (other := of_source.get(file.source)) and not file.source == file.name == other.name:
+        other = of_source.get(file.source)
+        if other and not file.source == file.name == other.name:
             shared.setdefault(file.name, f"{other.name} (source '{file.source}')")
     if shared:
         pairs = [f"{one} = {other}" for one, other in sorted(shared.items())]
@@ -48,9 +49,9 @@ def under_classes_of(first: Dataset, recordings: Sequence[Recording], name: str)
         raise InputError(f"`test_on` '{name}' has no clips left. Check its `classes`.")
     classes = first.class_names
     if foreign := sorted(_classes(tested).difference(classes)):
-        slip = near_match(foreign[0], classes)
-        nearest = slip or get_close_matches(foreign[0], classes, n=1, cutoff=0)[0]
-        question = f"Did you mean '{slip}'? " if slip else ""
+        typo_of = near_match(foreign[0], classes)
+        nearest = typo_of or get_close_matches(foreign[0], classes, n=1, cutoff=0)[0]
+        question = f"Did you mean '{typo_of}'? " if typo_of else ""
         raise InputError(
             f"`test_on` '{name}' has classes that dataset '{first.name}' lacks: "
             f"{first_few(foreign, 20)}. The models know {first_few(classes, 20)}. {question}"

@@ -63,13 +63,13 @@ class Sites:
         return replace(file, source=source, group=group)
 
     def _parts_of(self, path: Path) -> list[str]:
-        """The folders above the dataset's own say nothing, and differ between machines."""
+        """Returns a path's parts, less the folders above the dataset's, which vary by machine."""
         absolute = real_path(path.parent) / path.name
         shared = os.path.commonprefix([absolute.parent.parts, self._root.parts])  # noqa: RUF071
         return [normalised(part) for part in absolute.parts[len(shared) :]]
 
     def _group_named_in(self, parts: Sequence[str]) -> str | None:
-        """A folder that is named after a group comes before a group's name within a longer name."""
+        """Finds a group whose name is one of the parts or, failing that, within one of them."""
         names = [_words(part) for part in (*parts[:-1], Path(parts[-1]).stem)]
         runs = [
             words[start : start + length]
@@ -80,11 +80,13 @@ class Sites:
         return next(filter(None, map(self._group_of_words.get, [*names, *runs])), None)
 
     def _group_beside(self, path: Path) -> str | None:
+        """Returns the group of the other files in the same folder, if they have only one."""
         groups = self._groups_in.get(real_path(path.parent), set())
         return min(groups) if len(groups) == 1 else None
 
 
 def _best_match(pattern: str | None, names: Iterable[str], known: Collection[str]) -> str | None:
+    """Returns what the pattern finds in the names. A known value comes before a new one."""
     if not pattern:
         return None
     found = [match[1] for name in names if (match := re.search(pattern, name)) and match[1]]

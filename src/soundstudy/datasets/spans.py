@@ -47,7 +47,7 @@ def as_recordings(each: LabelledFile, has_background: bool, by_fold: bool) -> li
 
 
 def _given_fold(label: Clip, each: LabelledFile) -> int | None:
-    """A label that is added takes the fold of the nearest that was given one."""
+    """Returns a label's own fold or, if a later entry added it, that of the nearest label."""
     if label in each.first_labels:
         return label.fold
     file_s = each.file.duration_s
@@ -62,7 +62,8 @@ def _recording(
     each: LabelledFile, labels: Sequence[Clip], reviewed: bool, has_background: bool
 ) -> Recording:
     file, settings = each.file, each.settings
-    file_s, background = file.duration_s, settings.background_class
+    file_s = file.duration_s
+    background = settings.background_class
     listed = [clip for clip in labels if not isinstance(clip, Correction)]
     corrections = [clip for clip in labels if isinstance(clip, Correction)]
     corrected = apply_corrections(listed, corrections, file_s, settings)
@@ -74,7 +75,11 @@ def _recording(
     is_timed = any(span.end_s - span.start_s < file_s - ROUNDING_S for span in spans)
     is_bare = any(c.label not in NOT_CLASSES and not c.start_s and not c.end_s for c in listed)
     if reviewed:
-        spans += [Span(background, *gap, "background") for gap in _gaps(spans, file_s)]
+        spans += [
+            Span(background, start_s, end_s, "background")
+            for start_s, end_s in gaps(spans, file_s)
+            if end_s - start_s >= MIN_BACKGROUND_S
+        ]
     return Recording(
         replace(file, fold=each.first_labels[0].fold),
         tuple(_merged(spans)),
@@ -86,7 +91,7 @@ def _recording(
 
 
 def _without_contradictions(labels: Sequence[Clip], file_s: float) -> Iterator[Clip]:
-    """One table may find nothing in a file in which another has labels."""
+    """Cuts other labels out of a label that says that the whole file has no class."""
     others = [clip for clip in labels if clip.label != NO_CLASS and clip.end_s != 0]
     for clip in labels:
         if clip.label == NO_CLASS and not clip.kind and not clip.start_s and not clip.end_s:
@@ -107,16 +112,17 @@ def _as_span(clip: Clip, file: Clip, background: str, has_background: bool) -> S
     return Span(clip.label, start_s, end_s, "event", clip.salience, clip.band_hz)
 
 
-def _gaps(spans: Sequence[Span], file_s: float) -> Iterator[tuple[float, float]]:
+def gaps(spans: Sequence[Span], file_s: float) -> Iterator[tuple[float, float]]:
+    """Yields the start and end of each stretch of a file that no span covers."""
     covered_s = 0.0
     for start_s, end_s in [*sorted((span.start_s, span.end_s) for span in spans), (file_s, file_s)]:
-        if start_s - covered_s >= MIN_BACKGROUND_S:
+        if start_s > covered_s:
             yield covered_s, start_s
         covered_s = max(covered_s, end_s)
 
 
 def _merged(spans: Sequence[Span]) -> list[Span]:
-    """Sorts the spans. Those of one class are one if they overlap, and not if they touch."""
+    """Sorts the spans, and merges those of one class that overlap by more than rounding."""
     merged: list[Span] = []
     latest: dict[tuple[str, str], int] = {}
     for span in sorted(spans, key=lambda span: (span.start_s, span.end_s, span.label)):

@@ -27,7 +27,7 @@ class EarlierModel(Untrainable):
     has_own_hop: ClassVar[bool] = True
 
     @model_validator(mode="after")
-    def _hears_as_its_bundle_does(self) -> Self:
+    def _takes_the_bundles_front_end(self) -> Self:
         if (self.path is None) == (self.run is None):
             raise ValueError("give either the `path` of a bundle or an export, or a row's `run`")
         try:
@@ -43,7 +43,7 @@ class EarlierModel(Untrainable):
 
     @cached_property
     def _bundle(self) -> Bundle:
-        """It is read once and goes with the settings, so an export made meanwhile is not used."""
+        """Read once and kept with the settings, so a new export cannot change a running study."""
         return _of_run(str(self.run)) if self.path is None else _in_folder(self.path)
 
     @property
@@ -94,7 +94,7 @@ class EarlierModel(Untrainable):
         return replace(self._bundle, hop_samples=self.hop_samples)
 
     def _for_classes(self, class_names: tuple[str, ...]) -> Bundle:
-        """Gives its scores in the dataset's order, and 0 for a class that is new to it."""
+        """Returns the bundle with its outputs in the dataset's order. An unknown class scores 0."""
         from soundstudy.tflite.picking import with_outputs
 
         bundle = self.untrained(len(class_names), "")
@@ -105,15 +105,15 @@ class EarlierModel(Untrainable):
         last = bundle.stages[-1]
         if last.format != "tflite" or all(output is None for output in outputs):
             raise InputError(
-                f"{self.name} knows {_listed(own)}, but the dataset has {_listed(class_names)}. "
+                f"{self.name} knows {_quoted(own)}, but the dataset has {_quoted(class_names)}. "
                 "Give the dataset's classes those names with `classes:`."
             )
         picking = replace(last, content=with_outputs(last.content, outputs))
         notes = list(bundle.notes)
         if new := [name for name, at in zip(class_names, outputs, strict=True) if at is None]:
-            notes.append(f"It never learnt {_listed(new)}, and misses all of that.")
+            notes.append(f"It never learnt {_quoted(new)}, and misses all of that.")
         if gone := [name for at, name in enumerate(own) if at not in outputs]:
-            notes.append(f"It is held to the dataset's classes, without {_listed(gone)}.")
+            notes.append(f"It is held to the dataset's classes, without {_quoted(gone)}.")
         triggers = bundle.thresholds.triggers
         if triggers:
             triggers = tuple(Trigger() if at is None else triggers[at] for at in outputs)
@@ -126,7 +126,7 @@ class EarlierModel(Untrainable):
         )
 
 
-def _listed(names: Sequence[str]) -> str:
+def _quoted(names: Sequence[str]) -> str:
     return first_few([f"'{escaped(name)}'" for name in names], 5)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from soundstudy.engine.execution.jobs import Job
 from soundstudy.engine.planning.cells import CellPlan, FoldPlan
@@ -73,9 +74,12 @@ def _status(error: StudyError) -> Status:
 
 
 def _described(plan: CellPlan, study: Study) -> Outcome:
+    """Returns the part of an outcome that is known before any job has run."""
     options = study.options
     environments = study.environments if plan.cell.protocol == "folds" else ()
-    cell, model, platform = plan.cell, plan.candidate.settings, plan.opened.platform
+    cell = plan.cell
+    model = plan.candidate.settings
+    platform = plan.opened.platform
     return Outcome(
         cell,
         key="",
@@ -112,6 +116,7 @@ def _described(plan: CellPlan, study: Study) -> Outcome:
 
 
 def _provenance(plan: CellPlan) -> Iterator[str]:
+    """Yields the notes of a model that was not trained in this study."""
     model = as_family(plan.candidate.settings)
     if plan.may_know_test_clips:
         yield "Trained elsewhere: its accuracy is too high if it was trained on any of these clips."
@@ -196,24 +201,29 @@ def sweep_outcomes(candidates: Sequence[Outcome]) -> Iterator[Outcome]:
         merits = np.array(
             [[fold.validation_accuracy for fold in each.folds] for each in sweep], float
         )
-        if len(sweep) > 1 and np.isnan(merits).any():
-            continue
-        picks, winner = [sweep[at] for at in merits.argmax(0)], sweep[merits.mean(1).argmax()]
-        tally = Counter(pick.cell.model for pick in picks).most_common()
-        note = (
-            f"Each fold picked one of {counted(len(sweep), 'candidate')} on its own validation "
-            f"sound ({'; '.join(f'{name} in {count}' for name, count in tally)}), and the scores "
-            f"are those of that procedure. The costs and the model are those of "
-            f"{winner.cell.model}, which did best over all validation clips."
-        )
-        yield replace(
-            winner,
-            cell=replace(winner.cell, model=f"{winner.cell.model} (picked)"),
-            key=digest([outcome.key for outcome in sweep]),
-            folds=tuple(pick.folds[at] for at, pick in enumerate(picks)),
-            sweep_winner=True,
-            notes=(*winner.notes, note),
-        )
+        if len(sweep) == 1 or not np.isnan(merits).any():
+            yield _picked(sweep, merits)
+
+
+def _picked(sweep: Sequence[Outcome], merits: NDArray[np.float64]) -> Outcome:
+    """`merits` holds the validation score of each candidate in each fold."""
+    picks = [sweep[at] for at in merits.argmax(0)]
+    winner = sweep[merits.mean(1).argmax()]
+    tally = Counter(pick.cell.model for pick in picks).most_common()
+    note = (
+        f"Each fold picked one of {counted(len(sweep), 'candidate')} on its own validation "
+        f"sound ({'; '.join(f'{name} in {count}' for name, count in tally)}), and the scores "
+        f"are those of that procedure. The costs and the model are those of "
+        f"{winner.cell.model}, which did best over all validation clips."
+    )
+    return replace(
+        winner,
+        cell=replace(winner.cell, model=f"{winner.cell.model} (picked)"),
+        key=digest([outcome.key for outcome in sweep]),
+        folds=tuple(pick.folds[at] for at, pick in enumerate(picks)),
+        sweep_winner=True,
+        notes=(*winner.notes, note),
+    )
 
 
 def _can_be_picked(outcome: Outcome) -> bool:

@@ -13,17 +13,11 @@ from soundstudy.engine.execution.scheduler import Lane, Progress, Scheduler
 from soundstudy.engine.execution.workers import WorkerPool, default_jobs
 from soundstudy.engine.outcomes import manifest_key, read_outcome, sweep_outcomes
 from soundstudy.engine.planning.bands import check_bands
-from soundstudy.engine.planning.cells import (
-    CellPlan,
-    Screening,
-    class_mismatch,
-    jobs_in_order,
-    plan_cells,
-    trial_builds,
-)
+from soundstudy.engine.planning.cells import CellPlan, class_mismatch, jobs_in_order, plan_cells
 from soundstudy.engine.planning.examples import load_examples
 from soundstudy.engine.planning.model_jobs import as_family
 from soundstudy.engine.planning.platform_jobs import reach
+from soundstudy.engine.planning.screening import Screening, trial_builds
 from soundstudy.errors import InputError, StudyError
 from soundstudy.records.manifest import Manifest
 from soundstudy.records.outcome import Outcome
@@ -41,7 +35,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class RunOptions:
-    """These options say how a study is run. None of them changes a result."""
+    """How a study is run. None of these changes a result."""
 
     jobs: int | None = None  # by default, what cores and memory allow
     cluster: str | None = None  # a Dask scheduler's address
@@ -50,7 +44,7 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class StudyRun:
-    """A run holds a study's rows, and why they are not in MLflow if they are not."""
+    """A study's rows and, if they could not be logged to MLflow, the reason."""
 
     rows: "list[Row]"
     logging_problem: StudyError | None
@@ -156,7 +150,7 @@ def _run_early(
 ) -> None:
     """Runs what needs no training, and stops the study if a user's own network is at fault."""
     builds = trial_builds(cells)
-    for _ in scheduler.run(_claim([*builds, *profiling], held), fall_quiet=lambda: None):
+    for _ in scheduler.run(_claim([*builds, *profiling], held), wait_until_idle=lambda: None):
         pass
     for job in builds:
         if isinstance(failure := scheduler.failures.get(job), InputError):
@@ -164,6 +158,7 @@ def _run_early(
 
 
 def _claim(wanted: Sequence[Job], held: Lease) -> list[Job]:
+    """Protects these jobs' cache entries from pruning, and returns the jobs still to run."""
     held.hold(job.entry for job in with_needs(wanted))
     return still_to_run(wanted)
 
@@ -212,7 +207,7 @@ class _Rows:
         return read_outcome(plan, self._study, self._scheduler.failures, data_key, is_timed)
 
     def _record(self, plan: CellPlan) -> None:
-        if not (plan.is_guest and plan.candidate.sweep):  # a sweep sends only its winner there
+        if not (plan.is_guest and plan.candidate.sweep):  # a contest shows only a sweep's winner
             self._rows[plan] = self._recorder.record(self._outcome(plan))
 
     def _show(self, model: tuple[str, str], on_rows: "OnRows") -> None:
@@ -253,7 +248,7 @@ def load_inputs(study: Study, progress: Progress, download: bool = True) -> list
 
 @dataclass(frozen=True)
 class Forecast:
-    """A forecast says what running a study would do."""
+    """What running a study would do."""
 
     cells: list[CellPlan]
     jobs: list[Job]

@@ -45,14 +45,6 @@ def _resting_value(pcm: Pcm) -> int:
     return round(offset) if abs(offset) > 4 * pcm.std() else 0
 
 
-def stream_windows(
-    blocks: Iterable[Pcm], window_samples: int, hop_samples: int, to_end: bool = False
-) -> Iterator[Pcm]:
-    """Yields the windows of `cut_windows`, or with `to_end` those of `timed_windows`."""
-    for batch in timed_windows(blocks, window_samples, hop_samples, to_end):
-        yield batch.windows
-
-
 class TimedWindows(NamedTuple):
     """Holds some windows, and the samples at which their sound starts and ends."""
 

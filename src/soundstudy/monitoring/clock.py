@@ -1,7 +1,7 @@
 """Clock times of sound: time zones, and intervals that begin on the hour.
 
-Python adds to a time, and compares two of one zone, by the face of the clock. These functions count
-the time that has passed, so they hold when summer time begins or ends.
+Python adds to a time, and compares two of one zone, by the wall clock. These functions use elapsed
+time, so they stay right when summer time begins or ends.
 """
 
 import re
@@ -27,7 +27,7 @@ def zone_named(name: str) -> tzinfo:
 
 
 def wall_clock(time: datetime) -> datetime:
-    """Times with and without a zone can be compared only as their clocks showed them."""
+    """Drops the zone, so that times with and without one can be compared."""
     return time.replace(tzinfo=None)
 
 
@@ -47,9 +47,11 @@ def seconds_between(first: datetime, second: datetime) -> float:
 
 def interval_around(time: datetime, interval_s: float) -> tuple[datetime, datetime]:
     """Returns the start and end of the clock's interval. A day may last 23 or 25 hours."""
-    start, probe = _interval_start(time, interval_s), time
-    while seconds_between(time, end := _interval_start(probe, interval_s)) <= 0:
+    start = end = _interval_start(time, interval_s)
+    probe = time
+    while seconds_between(time, end) <= 0:
         probe = later(probe, interval_s - _into_interval(probe, interval_s).total_seconds())
+        end = _interval_start(probe, interval_s)
     return start, end
 
 

@@ -47,7 +47,8 @@ def raw_blocks(stream: BufferedIOBase, encoding: Encoding, channels: int) -> Ite
     held = b""
     for data in itertools.chain([start], iter(lambda: stream.read1(BLOCK_FRAMES), b"")):
         held += data
-        if whole := len(held) - len(held) % frame_bytes:
+        whole = len(held) - len(held) % frame_bytes
+        if whole:
             samples = np.frombuffer(held[:whole], sample_type).reshape(-1, channels)
             yield _as_floats(samples, "standard input", "Is --encoding right?")
             held = held[whole:]

@@ -79,7 +79,7 @@ class Totals:
 
 @dataclass(frozen=True, eq=False)
 class Interval(TimedAnswer):
-    """Holds a stretch of time's dominant source, each answer's share, and its count of events."""
+    """One interval's dominant answer, the share of each answer, and its counts of events."""
 
     level_dbfs: float  # of the mean power
     shares: dict[str, float]  # of its windows, for each class
@@ -92,7 +92,7 @@ class Interval(TimedAnswer):
 
     @property
     def share(self) -> float:
-        """This is the dominant answer's share."""
+        """The dominant answer's share."""
         if self.label is not None:
             return self.shares[self.label]
         return self.quiet_share if self.answer == QUIET else self.unknown_share
@@ -107,7 +107,10 @@ class _OpenInterval:
 
 
 class IntervalCounter:
-    """Windows and events count where they start. With `started_at`, intervals follow the clock."""
+    """Sums a stream over intervals, which follow the clock if there is a `started_at`.
+
+    Each window and each event counts in the interval in which it starts.
+    """
 
     def __init__(
         self,
@@ -143,7 +146,7 @@ class IntervalCounter:
         return [self._closed(each, latest.end_s) for each in ended]
 
     def _reach(self, time_s: float, window: Window) -> None:
-        """The last window also answers for the intervals in which it only ends."""
+        """Opens the intervals up to this time. No window starts in them, so this one counts."""
         while self._open[-1].end_s <= time_s + _ROUNDING_S:
             self._count(window, self._open[-1].end_s)
 

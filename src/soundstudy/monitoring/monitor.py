@@ -56,8 +56,8 @@ class Monitor:
     ) -> None:
         """With `first_at`, the earliest of all the streams' starts, the plot follows the clock."""
         names, hop_s = bundle.class_names, bundle.hop_ms / 1000
-        for alert in sorted(reporting.alerts - set(names)):
-            raise InputError(f"--alert: {escaped(unknown('class', alert, names))}")
+        if foreign := reporting.alerts - set(names):
+            raise InputError(f"--alert: {escaped(unknown('class', min(foreign), names))}")
         interval_s = DEFAULT_INTERVAL_S if reporting.interval_s is None else reporting.interval_s
         if not hop_s <= interval_s <= _LONGEST_INTERVAL_S:
             raise InputError(
@@ -83,10 +83,11 @@ class Monitor:
         describer: Describer,
         duration_s: float = 0,
     ) -> None:
-        """However the stream ends, what was heard until then is written."""
+        """Passes on one stream's windows. If it breaks off, what came before is still written."""
         reporting, started_at = self._reporting, describer.started_at
         writer.begin(describer, self.heard_s)
-        shift_s, self.heard_s = self.heard_s, self.heard_s + duration_s
+        shift_s = self.heard_s
+        self.heard_s += duration_s
         outlets = [self._lines(writer, describer)]
         if reporting.plot and self._first_at and started_at:
             shift_s = (wall_clock(started_at) - wall_clock(self._first_at)).total_seconds()

@@ -1,5 +1,6 @@
 """Draws what `study classify` heard: a timeline, or over several days each class by the hour."""
 
+import math
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from soundstudy.monitoring.writers import answer_names
 from soundstudy.text import shortened
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.colors import Colormap
     from matplotlib.figure import Figure
 
@@ -41,7 +43,7 @@ class TimelinePlot:
 
     @property
     def tallies(self) -> NDArray[np.int64]:
-        """These say how many windows of each column gave each answer."""
+        """How many windows of each column gave each answer."""
         return self._tallies[: self._columns]
 
     def add(self, window: Window, shift_s: float = 0) -> None:
@@ -51,7 +53,8 @@ class TimelinePlot:
         while (column := int(time_s // self.column_s)) >= MAX_COLUMNS:
             joined = self._tallies[::2] + self._tallies[1::2]
             self._tallies = np.concatenate([joined, np.zeros_like(joined)])
-            self.column_s, self._columns = 2 * self.column_s, (self._columns + 1) // 2
+            self.column_s *= 2
+            self._columns = (self._columns + 1) // 2
         self._tallies[column, answers_of(window, self._class_names)] += 1
         self._columns = max(self._columns, column + 1)
         self._end_s = max(self._end_s, shift_s + window.end_s)
@@ -60,7 +63,6 @@ class TimelinePlot:
         self, title: str, alerts: Collection[str] = (), started_at: datetime | None = None
     ) -> "Figure":
         """Draws each answer's share over time, and marks the dominant source."""
-        from matplotlib import dates
         from matplotlib.colors import LogNorm
         from matplotlib.figure import Figure
 
@@ -69,18 +71,7 @@ class TimelinePlot:
         lanes += range(len(self._class_names), len(names))
         figure = Figure(figsize=(11, 1.8 + 0.26 * len(lanes)), layout="constrained")
         axes = figure.subplots()
-        edges_s = np.arange(self._columns + 1) * self.column_s - self._offset_s
-        edges_s = edges_s.clip(0, self._end_s)
-        if started_at:
-            start = wall_clock(started_at)
-            edges = dates.date2num([start + timedelta(seconds=edge) for edge in edges_s])
-            locator = dates.AutoDateLocator()
-            axes.xaxis.set_major_locator(locator)
-            axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
-        else:
-            unit = _unit_for(self._end_s / 3)
-            edges = edges_s / UNITS_S[unit]
-            axes.set_xlabel(f"Time ({unit})")
+        edges = self._time_axis(axes, started_at)
         with np.errstate(invalid="ignore"):
             shares = 100 * tallies[:, lanes].T / tallies.sum(1)
         shares = np.where(shares == 0, _LEAST_SHARE_PERCENT / 2, shares.clip(_LEAST_SHARE_PERCENT))
@@ -103,6 +94,22 @@ class TimelinePlot:
         legend = f"Orange: the dominant source of each {self.column_s / UNITS_S[unit]:.3g} {unit}"
         axes.set_title(f"{title}\n{legend}", loc="left", fontsize=10, parse_math=False)
         return figure
+
+    def _time_axis(self, axes: "Axes", started_at: datetime | None) -> NDArray[np.float64]:
+        """Labels the axis by the clock or by elapsed time, and returns the columns' edges on it."""
+        from matplotlib import dates
+
+        edges_s = np.arange(self._columns + 1) * self.column_s - self._offset_s
+        edges_s = edges_s.clip(0, self._end_s)
+        if not started_at:
+            unit = _unit_for(self._end_s / 3)
+            axes.set_xlabel(f"Time ({unit})")
+            return edges_s / UNITS_S[unit]
+        locator = dates.AutoDateLocator()
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        start = wall_clock(started_at)
+        return dates.date2num([start + timedelta(seconds=edge) for edge in edges_s])
 
 
 class DailyPlot:
@@ -146,7 +153,7 @@ class DailyPlot:
             heading = f"{name}: {counts[position]:,}"
             axes.set_title(heading, loc="left", fontsize=10, color=colour, parse_math=False)
             axes.set(ylabel="Hour", yticks=range(0, 25, 6))
-        ticks = range(0, len(days), -(-len(days) // _MOST_DATE_TICKS))
+        ticks = range(0, len(days), math.ceil(len(days) / _MOST_DATE_TICKS))
         panels[-1].set_xticks(np.add(ticks, 0.5), [days[at].isoformat() for at in ticks])
         legend = "Events for each recorded hour. White: none. Grey: not recorded."
         figure.suptitle(f"{title}\n{legend}", x=0.01, ha="left", fontsize=10, parse_math=False)
@@ -164,7 +171,7 @@ def _shown(names: Sequence[str], amounts: NDArray[np.int64], alerts: Collection[
 
 
 def _colours() -> "Colormap":
-    """The least amount is clearly darker than none."""
+    """Returns a colour map in which even the least amount is clearly darker than none."""
     from matplotlib import colormaps
     from matplotlib.colors import ListedColormap
 

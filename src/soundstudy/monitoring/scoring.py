@@ -37,7 +37,8 @@ class LocalScorer:
         self._idle: queue.LifoQueue[Pipeline] = queue.LifoQueue()
         first = Pipeline(bundle)
         self._idle.put(first)
-        self._made, self._keeps_state = 1, first.keeps_state
+        self._made = 1
+        self._keeps_state = first.keeps_state
 
     def scores(self, windows: Pcm) -> NDArray[np.float32]:
         pipeline = self._idle.get()
@@ -86,11 +87,13 @@ def _read_ahead(items: Iterator[Item], count: int) -> Iterator[Item]:
 
 
 class _Blas:
-    """The front end's products are so small that BLAS's own threads only spin, on every core."""
+    """Keeps BLAS to one thread. The front end's products are so small that more only spin."""
 
     def __init__(self) -> None:
         self._libraries: ThreadpoolController | None = None
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit = ExitStack()
 
     @contextmanager
     def on_one_thread(self) -> Iterator[None]:

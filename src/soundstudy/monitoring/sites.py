@@ -13,9 +13,9 @@ from soundstudy.text import normalised
 
 
 def sites_of(paths: Sequence[Path], given: Sequence[Path], pattern: str | None) -> dict[Path, str]:
-    """A site is a recording's folder, or what the pattern finds in its path.
+    """Returns each recording's site: its folder, or what the pattern finds in its path.
 
-    Both are taken from the folder that holds all that was `given`.
+    Paths count from the folder that holds all that was `given`.
     """
     folders = [os.path.abspath(each if each.is_dir() else each.parent) for each in given]  # noqa: PTH100
     root = Path(os.path.commonpath(folders))
@@ -34,7 +34,8 @@ def _found(pattern: str, name: str) -> str:
         found = re.search(normalised(pattern), name)
     except re.error as error:
         raise InputError(f"--site: '{pattern}' is no regular expression: {error}.") from error
-    if not found or not (site := found[min(1, found.re.groups)]):
+    site = found[1 if found.re.groups else 0] if found else None
+    if not site:
         raise InputError(f"--site: '{pattern}' finds no site in {name}.")
     return site
 
@@ -47,7 +48,7 @@ class SiteTotals:
         self._lines: dict[tuple[str, datetime], tuple[datetime, Totals]] = {}
 
     def on_clock_of(self, site: str, time: datetime) -> datetime:
-        """A site's intervals all follow the zone of its first recording."""
+        """Converts a time to the zone of the site's first recording, which its intervals follow."""
         return time.astimezone(self._zones.setdefault(site, time.tzinfo)) if time.tzinfo else time
 
     def add(self, site: str, interval: Interval) -> None:

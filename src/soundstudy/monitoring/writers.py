@@ -56,7 +56,7 @@ def path_from(table: Path, file: Path) -> str:
 
 @dataclass(frozen=True)
 class Describer:
-    """Gives every format the same fields."""
+    """Turns records into the fields that every output format shares."""
 
     class_names: Sequence[str]
     alerts: frozenset[str] = frozenset()
@@ -168,7 +168,8 @@ class LineWriter:
         }[form]
         self._write_header = {"csv": self._csv_header, "raven": self._raven_header}.get(form)
         self._tabbed = csv.writer(stream, delimiter="\t", lineterminator="\n")
-        self._highest_hz, self._channel, self._selections = highest_hz, channel, 0
+        self._highest_hz, self._channel = highest_hz, channel
+        self._selections = 0
         self._earlier_s = 0.0
 
     def begin(self, describer: Describer, earlier_s: float = 0) -> None:
@@ -237,7 +238,7 @@ class LineWriter:
         self._tabbed.writerow(csv_cells(self._selection(record).values()))
 
     def _selection(self, record: Record) -> dict[str, object]:
-        """Raven's own times run on through a sequence of files, and an offset is within one."""
+        """Returns a Raven row. Its times run on through all files, and its offset is within one."""
         describer, fields = self._describer, self._describer.fields(record)
         cells: dict[str, object] = {
             "Selection": self._selections,
@@ -255,7 +256,9 @@ class LineWriter:
         cells["Annotation"] = self._names[record.answer]
         cells["Score"] = fields.get("score", fields.get("share"))
         cells[f"Level ({describer.level_unit})"] = round(describer.level(record.level_dbfs), 2)
-        return cells | ({"Time": fields["time"]} if "time" in fields else {})
+        if "time" in fields:
+            cells["Time"] = fields["time"]
+        return cells
 
 
 def _score(value: float) -> float | None:

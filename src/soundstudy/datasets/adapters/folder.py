@@ -54,9 +54,9 @@ def _holds_other_sound(path: Path, root: Path, settings: DatasetSettings) -> boo
 
 
 def _check_depth(root: Path, classes: list[Path]) -> None:
-    """In the usual layouts of published sets, the classes lie one level further down."""
-    # One such name may well be a class: `train`.
-    if len(splits := [folder.name for folder in classes if _SPLIT_NAME.fullmatch(folder.name)]) > 1:
+    """Refuses a folder whose classes seem to lie one level further down."""
+    splits = [folder.name for folder in classes if _SPLIT_NAME.fullmatch(folder.name)]
+    if len(splits) > 1:  # one such name, as `train`, may well be a class
         raise InputError(
             f"{root}: the folders {first_few(splits)} look like parts of a split, but would be "
             "taken for classes. Make one folder for each class, or list the files in a `csv` "

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from string import digits
-from typing import Literal
 
 from soundstudy.audio.folders import entries, is_audio
 from soundstudy.datasets.audio_files import passed_over, recordings_by_stem, stem_of
@@ -15,11 +14,11 @@ from soundstudy.datasets.label_files.tables import (
     read_rows,
 )
 from soundstudy.errors import InputError
-from soundstudy.records.manifest import Clip
+from soundstudy.records.manifest import Clip, Salience
 from soundstudy.spec.dataset import DatasetSettings
 
 _TABLE = Path("meta", "esc50.csv")
-# ESC-50 renamed the ten classes. A study's `classes` should work on either copy.
+# ESC-50's names for the ten classes, and ESC-10's, so that `classes` works on either copy.
 _ESC10_NAMES = {
     "dog": "Dog bark",
     "rain": "Rain",
@@ -79,7 +78,7 @@ def read_urbansound8k(root: Path, settings: DatasetSettings) -> Iterator[Clip]:
         )
 
 
-def _salience_of(row: TableRow) -> Literal["foreground", "background"]:
+def _salience_of(row: TableRow) -> Salience:
     code = row.whole_number("salience")
     if code not in (1, 2):
         raise row.error(f"`salience` is {code}. Write 1 for foreground or 2 for background.")
@@ -96,28 +95,32 @@ def read_urbansound(root: Path, settings: DatasetSettings) -> Iterator[Clip | st
         yield from passed_over(bare, root, "having no annotations")
         for stem, table in tables.items():
             audio = recordings.get(stem) or _in_another_codec(stem, files)
-            rows = read_headerless(table, ("start", "end", "salience", "class"))
-            if not rows:
-                raise InputError(f"{table}: holds no annotations. Copy it again.")
-            if settings.excerpt_s:
-                rows = [min(rows, key=lambda row: row.seconds("start"))]
-            else:
-                yield from marker_notes([row for row in rows if row.is_marker()])
-                rows = [row for row in rows if not row.is_marker()]
-            for row in rows:
-                start_s, end_s = (row.seconds("start"), None) if settings.excerpt_s else row.span()
-                yield Clip(
-                    audio,
-                    row.text("class"),
-                    source=table.stem,
-                    start_s=start_s,
-                    end_s=end_s,
-                    salience=_salience_of(row),
-                )
+            yield from _annotated_clips(table, audio, settings)
+
+
+def _annotated_clips(table: Path, audio: Path, settings: DatasetSettings) -> Iterator[Clip | str]:
+    rows = read_headerless(table, ("start", "end", "salience", "class"))
+    if not rows:
+        raise InputError(f"{table}: holds no annotations. Copy it again.")
+    if settings.excerpt_s:
+        rows = [min(rows, key=lambda row: row.seconds("start"))]
+    else:
+        yield from marker_notes([row for row in rows if row.is_marker()])
+        rows = [row for row in rows if not row.is_marker()]
+    for row in rows:
+        start_s, end_s = (row.seconds("start"), None) if settings.excerpt_s else row.span()
+        yield Clip(
+            audio,
+            row.text("class"),
+            source=table.stem,
+            start_s=start_s,
+            end_s=end_s,
+            salience=_salience_of(row),
+        )
 
 
 def _in_another_codec(stem: Path, files: list[Path]) -> Path:
-    """Returns a file that the check will decode, or name as unreadable or missing."""
+    """Returns the recording under any other extension, for the check to decode or refuse."""
     others = (p for p in files if p.stem == stem.name and p.suffix.lower() not in (".csv", ".json"))
     return next(others, stem.with_suffix(".wav"))
 

@@ -47,7 +47,7 @@ def _voice(rng: Generator, pitch_hz: Signal, harmonics: int) -> Signal:
 
 
 def _cycle(rng: Generator, low_hz: float, high_hz: float) -> Signal:
-    """Rises from 0 to 1 again and again."""
+    """Returns a sawtooth from 0 to 1, at a random rate and phase."""
     turns = _TIME_S * rng.uniform(low_hz, high_hz) + rng.uniform()
     return turns - np.floor(turns)
 
@@ -133,7 +133,7 @@ def read_synthetic(root: Path, settings: DatasetSettings) -> Iterator[Clip]:
 
 
 def _generate(clips: list[Clip], folder: Path, seed: int) -> None:
-    """Each file appears whole or not at all, and is the same whichever process made it."""
+    """Writes the missing clips atomically. Every process makes the same ones."""
     from soundstudy.audio.decode import to_pcm
 
     folder.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from soundstudy.datasets.label_files.long_recordings import (
     LabelFile,
-    Recordings,
+    RecordingsByStem,
     labelled_stem,
     read_long_recordings,
     recording_of,
@@ -28,12 +28,15 @@ def read_audacity(root: Path, settings: DatasetSettings) -> Iterator[Clip | str]
     return read_long_recordings(root, settings, _read_labels)
 
 
-def _read_labels(path: Path, recordings: Recordings, settings: DatasetSettings) -> LabelFile | None:
+def _read_labels(
+    path: Path, recordings: RecordingsByStem, settings: DatasetSettings
+) -> LabelFile | None:
     if is_selection_table(path):
         return read_selections(path, recordings, settings)
     if (stem := labelled_stem(path)) not in recordings and not _holds_labels(path):
         return None
-    audio, rows = recording_of(stem, recordings), _rows(path)
+    audio = recording_of(stem, recordings)
+    rows = _rows(path)
     markers = [row for row in rows if row.is_marker()]
     rows = [row for row in rows if not row.is_marker()]
     if settings.label and not any(row.optional("label") for row in rows):
@@ -80,12 +83,12 @@ def _rows(path: Path) -> list[TableRow]:
 
 
 def _cells(line: str) -> list[str]:
-    """Some editors turn tabs into spaces."""
+    """Splits a line at its tabs or, if an editor has replaced those, at its first spaces."""
     tabbed = line.strip().split("\t")
     return [_unquoted(cell) for cell in (tabbed if len(tabbed) > 2 else line.split(maxsplit=2))]
 
 
 def _unquoted(cell: str) -> str:
-    """Audacity writes no quotes, but a spreadsheet that saves the file again may."""
+    """Removes the quotes that a spreadsheet may add when it saves Audacity's file again."""
     quoted = re.fullmatch(r'"((?:[^"]|"")*)"', cell.strip())
     return normalised(quoted[1].replace('""', '"') if quoted else cell)

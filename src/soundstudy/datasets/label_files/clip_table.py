@@ -44,12 +44,12 @@ _USUAL_NAMES = {
     "group": r"groups?( ?(id|name))?",
     REPLACES: REPLACES,
 }
-# A frequency needs its unit, but for warbleR's, which are in kHz.
+# A frequency's column must name its unit. warbleR's do not, and are in kHz.
 _FREQUENCY_NAMES = {
     "low": r"(low|min) ?freq(uency)? k?hz|bottom freq",
     "high": r"(high|max) ?freq(uency)? k?hz|top freq",
 }
-# Numbers under these words are no times.
+# A column with one of these words holds numbers that are not times.
 _OTHER_NUMBERS = re.compile(
     r"\b(\w*id|index|idx|unnamed|file|number|count|take|target|class|site|year|channels?|selec|"
     r"salience|confidence|score|prob(ability)?|rating|quality|weight|lat(itude)?|lon(gitude)?|"
@@ -79,7 +79,8 @@ def read_table(root: Path, settings: DatasetSettings) -> Iterator[Clip | str]:
     yield from marker_notes([row for row in rows if row.is_marker()])
     rows = _with_labels([row for row in rows if not row.is_marker()], settings.label, bool(times))
     yield from blank_notes([row for row in rows if not row.optional("label")])
-    has_folds, names = any(row.optional("fold") for row in rows), NamesOnDisk()
+    has_folds = any(row.optional("fold") for row in rows)
+    names = NamesOnDisk()
     for row in rows:
         yield _clip(row, names, has_folds)
 
@@ -108,7 +109,7 @@ def _find(path: Path, given: Columns, needs_labels: bool) -> LabelTable:
 
 
 def _answer(row: TableRow, column: str) -> TableRow:
-    """`study classify` leaves the label empty where it gives no class."""
+    """Reads a row of `study classify`, which leaves the label empty where it gives no class."""
     if row.optional(column) or row.optional("status") not in ("unknown", "quiet"):
         return row
     return replace(row, cells=row.cells | {column: "(unknown)"})
@@ -121,7 +122,7 @@ def _one_time_notes(rows: Sequence[TableRow]) -> Iterator[str]:
 
 
 def _with_labels(rows: Sequence[TableRow], of_all: str | None, has_times: bool) -> list[TableRow]:
-    """In a table of events, a row that only names a file says that it holds none."""
+    """Fills in the empty labels. In a table of events, a row with only a file has no class."""
     if any(row.optional("label") for row in rows):
         of_all = None
     labelled = []
@@ -166,23 +167,26 @@ def _words(name: str) -> str:
 
 
 def _candidates(key: str, header: list[str], given: Columns) -> list[str]:
+    """Returns the names in the header that could be the column `key`."""
     if key in given:
         return [name for name in header if name == given[key]]
     free = [name for name in header if name not in given.values()]
     if key in free:
         return [key]
     usual = [name for name in free if re.fullmatch(_USUAL_NAMES[key], _words(name))]
-    # Beside a column of classes, these hold remarks.
+    # These two hold the classes only if no other column does. Otherwise they hold remarks.
     return usual or [name for name in free if key == "label" and name in ("labels", "tags")]
 
 
 def _columns(path: Path, header: list[str], given: Columns) -> dict[str, str]:
+    """Returns the table's own name for each column that it has."""
     found = {key: _candidates(key, header, given) for key in _USUAL_NAMES}
     # An offset is the end after an onset, but the start before a duration or another end.
     offsets = [name for name in header if re.fullmatch(f"offset{_UNIT}", _words(name))]
     ends = [name for name in found["end"] if name not in offsets]
     if offsets and not found["start"] and "start" not in given and offsets[0] not in given.values():
-        found["start"], found["end"] = offsets if ends or found["duration"] else [], ends
+        found["start"] = offsets if ends or found["duration"] else []
+        found["end"] = ends
     # A duration alone may be the file's, or that of a span whose start has a name that we lack.
     if found["end"] or not (found["start"] or "duration" in given):
         found["duration"] = []
@@ -213,7 +217,7 @@ def _band_columns(header: list[str]) -> dict[str, str]:
 def _refuse_unknown_times(
     path: Path, table: LabelTable, unused: list[str], columns: Columns
 ) -> None:
-    """Passing over a column of times would train on other sound than was labelled."""
+    """Refuses an unused column that looks like times, since ignoring it would mislabel sound."""
     has_end = "end" in columns or "duration" in columns
     if "start" in columns and (has_end or columns["start"] is None):
         return
@@ -245,6 +249,7 @@ def _in_our_terms(row: TableRow, columns: Mapping[str, str]) -> TableRow:
 
 
 def _file(row: TableRow, names: NamesOnDisk) -> Path:
+    """Returns the path of a row's recording, which is relative to the table."""
     written = from_text(row.text("file")).replace("\\", "/")
     if written.startswith("~/"):
         written = str(Path.home() / written[2:])
@@ -254,4 +259,6 @@ def _file(row: TableRow, names: NamesOnDisk) -> Path:
         below = re.sub(r"^(\.\.?/)+", "", written)
         places = (names.find(folder / below) for folder in row.path.parents)
         return next(filter(None, places), path)
-    return path if written.isascii() and REPLACES not in row.cells else names.find(path) or path
+    if written.isascii() and REPLACES not in row.cells:
+        return path
+    return names.find(path) or path

@@ -14,7 +14,7 @@ from soundstudy.records.manifest import Clip
 from soundstudy.spec.dataset import DatasetSettings
 from soundstudy.text import first_few
 
-Recordings = dict[Path, Path]  # each by its path without the extension
+RecordingsByStem = dict[Path, Path]  # each by its path without the extension
 
 
 @dataclass
@@ -29,7 +29,7 @@ class LabelFile:
 
 
 # Returns None for a text file that holds no labels and belongs to no recording.
-ReadLabels = Callable[[Path, Recordings, DatasetSettings], LabelFile | None]
+ReadLabels = Callable[[Path, RecordingsByStem, DatasetSettings], LabelFile | None]
 
 
 def read_long_recordings(
@@ -68,16 +68,18 @@ def read_long_recordings(
 
 def _unlabelled_notes(
     root: Path,
-    recordings: Recordings,
+    recordings: RecordingsByStem,
     found: dict[Path, LabelFile],
     texts: Sequence[Path],
     settings: DatasetSettings,
 ) -> list[str]:
+    """Notes the recordings that have no labels, or stops if that looks like a mistake."""
     labelled = {clip.path for content in found.values() for clip in content.spans}
     labelled |= {content.recording for content in found.values() if content.recording}
     others = [path for path in recordings.values() if path not in labelled]
     others = [path for path in others if not is_other_sound(path, root, settings)]
-    lone = {str(stem).casefold(): t for t in texts if (stem := labelled_stem(t)) not in recordings}
+    stems = {labelled_stem(text): text for text in texts}
+    lone = {str(stem).casefold(): text for stem, text in stems.items() if stem not in recordings}
     for path in others:
         if text := lone.get(str(stem_of(path)).casefold()):
             raise InputError(f"{text}: its name differs in case from {path.name}. Rename one.")
@@ -105,10 +107,10 @@ def label_files(files: list[Path]) -> dict[Path, Path]:
 
 
 def labelled_stem(text: Path) -> Path:
-    """Both `night.txt` and `night.wav.txt` label `night.wav`."""
+    """Returns the stem of the recording: `night` for both `night.txt` and `night.wav.txt`."""
     return stem_of(stem_of(text)) if is_audio(stem_of(text)) else stem_of(text)
 
 
-def recording_of(stem: Path, recordings: Recordings) -> Path:
-    """A recording that is missing is reported later, with all the others."""
+def recording_of(stem: Path, recordings: RecordingsByStem) -> Path:
+    """Returns the recording with this stem. A missing one is reported later, with all others."""
     return recordings.get(stem, stem.with_name(f"{stem.name}.wav"))

@@ -13,7 +13,7 @@ from soundstudy.datasets.audio_files import MovedFiles, check_files, stem_of
 from soundstudy.datasets.classes import DROPPED, NO_CLASS
 from soundstudy.datasets.label_files.long_recordings import (
     LabelFile,
-    Recordings,
+    RecordingsByStem,
     labelled_stem,
     read_long_recordings,
     recording_of,
@@ -35,7 +35,7 @@ _FILE_COLUMNS = ("begin path", "begin file", _WARBLER_FILE)
 _END_FILE_COLUMNS = ("end path", "end file")
 _RAVENS_OWN = ("Selection", "View", "Channel")
 _USUAL_LABELS = re.compile(r"annotations?|labels?|class|category|species( name)?|common name")
-# Raven's own columns, of which most end in a unit, and those that people add for remarks.
+# Columns that hold no labels: Raven's own, of which most end in a unit, and those for remarks.
 _NO_LABELS = re.compile(
     r"selection|view|channel|(begin|end) (file|path|date|clock time|date time|hour)|"
     r"sound\.files|selec|sel\.comment|(bottom|top)\.freq|.*\(.+\)|notes?|comments?|confidence|score|"
@@ -54,7 +54,7 @@ def read_raven(root: Path, settings: DatasetSettings) -> Iterator[Clip | str]:
 
 
 def _read_if_table(
-    path: Path, recordings: Recordings, settings: DatasetSettings
+    path: Path, recordings: RecordingsByStem, settings: DatasetSettings
 ) -> LabelFile | None:
     is_meant = path.suffix.lower() != ".txt" or labelled_stem(path) in recordings
     if is_meant or path == settings.path or is_selection_table(path):
@@ -73,7 +73,9 @@ def is_selection_table(path: Path) -> bool:
         return False
 
 
-def read_selections(path: Path, recordings: Recordings, settings: DatasetSettings) -> LabelFile:
+def read_selections(
+    path: Path, recordings: RecordingsByStem, settings: DatasetSettings
+) -> LabelFile:
     """Returns the selections as spans of the recordings in which they lie."""
     if not path.stat().st_size:
         return LabelFile(recording=_named_recording(path, recordings))
@@ -131,20 +133,20 @@ def _file_column(path: Path, table: LabelTable) -> str:
 
 
 def _start_in_sequence_s(row: TableRow) -> float:
-    """Says when the selection's file begins."""
+    """Returns the time at which the selection's file begins, in its sequence of files."""
     return row.seconds(_BEGIN) - row.seconds(FILE_OFFSET) if row.optional(FILE_OFFSET) else 0.0
 
 
 class _Sequence:
     """Finds the files of a table's selections, of which some run on into the next file."""
 
-    def __init__(self, table: LabelTable, file_column: str, recordings: Recordings) -> None:
+    def __init__(self, table: LabelTable, file_column: str, recordings: RecordingsByStem) -> None:
         self._paths = list(recordings.values())
         self._moved = MovedFiles(self._paths)
         self._found: dict[str, Path] = {}
         self._end_column = next((name for name in _END_FILE_COLUMNS if name in table.header), "")
-        # A model's last window may reach beyond its file, but heard nothing of the next.
-        rows = table.rows if file_column and not _is_a_models(table.header) else []
+        # A model's last window may end beyond its file, but never runs into the next.
+        rows = table.rows if file_column and not _is_model_output(table.header) else []
         starts_s = {self.file_of(row, file_column): _start_in_sequence_s(row) for row in rows}
         self._starts = sorted((start_s, path) for path, start_s in starts_s.items())
 
@@ -170,6 +172,7 @@ class _Sequence:
         return _across(span, [path for _, path in later], rest_s)
 
     def _up_to(self, last: Path, span: Clip) -> list[Clip]:
+        """Returns the pieces of a span that ends in the file `last`."""
         if last == span.path:
             return [span]
         between = [path for path in self._paths if span.path < path < last]
@@ -188,13 +191,13 @@ def _duration_s(path: Path) -> float:
 
 
 def _across(span: Clip, later: Sequence[Path], rest_s: float) -> list[Clip]:
-    """The span runs through the later files, and ends `rest_s` into the last."""
+    """Returns the pieces of a span that runs through the later files, `rest_s` into the last."""
     crossed = [replace(span, path=path, start_s=0.0, end_s=None) for path in later[:-1]]
     last = replace(span, path=later[-1], start_s=0.0, end_s=rest_s)
     return [replace(span, end_s=None), *crossed, last]
 
 
-def _is_a_models(columns: Iterable[str]) -> bool:
+def _is_model_output(columns: Iterable[str]) -> bool:
     return "confidence" in columns
 
 
@@ -207,12 +210,13 @@ def _in_our_terms(row: TableRow, label: str) -> TableRow:
     start_s = row.seconds(FILE_OFFSET) if FILE_OFFSET in row.cells else begin_s
     end_s = max(0.0, round(start_s + (row.seconds(_END) - begin_s), 9))
     cells = {"start": repr(start_s), "end": repr(end_s), "label": label}
-    if not _is_a_models(row.cells):  # which give their own band, and not the sound's
+    if not _is_model_output(row.cells):  # a model gives its own band, not the sound's
         cells |= {"low": row.optional("low freq (hz)"), "high": row.optional("high freq (hz)")}
     return replace(row, cells=cells)
 
 
 def _with_empty_files(spans: Sequence[Clip]) -> list[Clip]:
+    """Turns BirdNET's `nocall` selection into a label of no class for its whole file."""
     in_file = Counter(span.path for span in spans)
 
     def says_nothing_is_there(span: Clip) -> bool:
@@ -223,7 +227,7 @@ def _with_empty_files(spans: Sequence[Clip]) -> list[Clip]:
 
 
 def _label_column(path: Path, table: LabelTable, settings: DatasetSettings) -> str:
-    """Raven leaves the names of annotation columns to its users. Some tables have none."""
+    """Finds the column of labels, which users name as they like. It is "" if there is none."""
     if given := normalised_words(settings.columns.get("label") or "").lower():
         if given not in table.header and table.rows:
             raise InputError(
@@ -251,11 +255,14 @@ def _label_column(path: Path, table: LabelTable, settings: DatasetSettings) -> s
     )
 
 
-def _named_recording(table: Path, recordings: Recordings) -> Path:
+def _named_recording(table: Path, recordings: RecordingsByStem) -> Path:
     """`night.Table.1.selections.txt` labels `night.wav`, beside it or elsewhere in the folder."""
     name = _ENDING.sub("", stem_of(table).name)
-    # A table that was given a name has that in place of `Table.1`.
-    for each in (name, re.sub(r"\.[^\W\d][^.]*$", "", name) if name != table.stem else name):
+    names = [name]
+    if name != table.stem:
+        # A table that was given a name has that in place of `Table.1`.
+        names.append(re.sub(r"\.[^\W\d][^.]*$", "", name))
+    for each in names:
         stem = table.parent / each
         stem = stem_of(stem) if is_audio(stem) else stem
         if stem in recordings:

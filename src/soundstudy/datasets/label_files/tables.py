@@ -125,7 +125,7 @@ def blank_notes(blanks: Sequence[TableRow]) -> list[str]:
 
 
 def check_decimal_marks(rows: Sequence[TableRow], columns: Sequence[str], usual: str) -> None:
-    """1,234 is 1234 or 1.234. It is read as the latter only if nothing speaks against that."""
+    """Refuses a time such as 1,234 unless the table shows that it means 1.234, and not 1234."""
     times = [(row, row.optional(column)) for row in rows for column in columns]
     doubtful = [(row, text) for row, text in times if _GROUPED.fullmatch(text)]
     if not doubtful:
@@ -162,11 +162,13 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _csv_lines(path: Path, text: str, delimiter: str) -> _Lines:
+    """Parses CSV. A quote that is never closed is an error, where `csv` would swallow lines."""
     if delimiter == "\t":
         # No quote opens a cell after this space, which is stripped later.
         text = _LONE_QUOTE.sub('\N{NO-BREAK SPACE}"', text)
     reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True)
-    line, last_line = 1, text.count("\n") + 2
+    line = 1
+    last_line = text.count("\n") + 2
     marks = "\n", delimiter
     with suppress(csv.Error):  # a cell of absurd size
         for cells in reader:
@@ -248,11 +250,12 @@ def find_table(
         with suppress(InputError):  # quotes need not pair up under the wrong delimiter
             for line, cells in islice(lines, _HEADER_WITHIN_ROWS):
                 first = first or ",".join(cells)[:80]
-                if is_header(names := _column_names(cells, exact)):
-                    top, header = TableRow(path, line, {}), names
+                names = _column_names(cells, exact)
+                if is_header(names):
+                    header, header_line = names, line
                     break
         if header:
-            return LabelTable(header, _under_header(top, header, lines), marks)
+            return LabelTable(header, _under_header(path, header_line, header, lines), marks)
     raise InputError(f"{path}: starts with {first or ''!r}, and no row names the columns {wanted}.")
 
 
@@ -272,17 +275,16 @@ def read_rows(path: Path, required: Sequence[str]) -> list[TableRow]:
 
 def read_headerless(path: Path, columns: Sequence[str]) -> list[TableRow]:
     """Returns the rows of a CSV file that has these columns and does not name them."""
-    return _under_header(
-        TableRow(path, 1, {}), list(columns), _csv_lines(path, read_text(path), ",")
-    )
+    return _under_header(path, 1, list(columns), _csv_lines(path, read_text(path), ","))
 
 
-def _under_header(top: TableRow, header: list[str], rows: _Lines) -> list[TableRow]:
+def _under_header(path: Path, header_line: int, header: list[str], rows: _Lines) -> list[TableRow]:
     if twice := [name for name in header if name and header.count(name) > 1]:
-        raise top.error(f"two columns are called `{twice[0]}`. Rename one.")
+        raise InputError(f"{path}:{header_line}: two columns are called `{twice[0]}`. Rename one.")
     table = []
     for line, cells in rows:
-        row = TableRow(top.path, line, dict(zip(header, cells + [""] * len(header), strict=False)))
+        padded = cells + [""] * len(header)
+        row = TableRow(path, line, dict(zip(header, padded, strict=False)))
         if any(cells[len(header) :]):
             raise row.error(
                 f"has {len(cells)} cells, but there are {len(header)} columns. "

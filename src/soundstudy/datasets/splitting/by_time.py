@@ -33,7 +33,7 @@ def even_cuts_of(recording: Recording, most_parts: int) -> list[float]:
 
 
 def parts_of(recording: Recording, cuts_s: Sequence[float]) -> list[Recording]:
-    """Each part counts as a source of its own."""
+    """Cuts a recording at these times. Each part counts as a source of its own."""
     if not cuts_s:
         return [recording]
     parts = []

@@ -40,16 +40,21 @@ def deal_folds(
     seed: int,
     placed: Mapping[tuple[str, int], int] | None = None,
 ) -> list[int]:
-    """Returns each clip's fold, from 1. Weighty units go first, to where they are most needed.
+    """Returns each clip's fold, from 1, so that classes are spread evenly and units stay whole.
 
+    The units that hold the largest share of a class go first, each to the fold that needs it most.
     `placed` counts the clips of each label and fold that are there already.
     """
     units = _shuffled(clips, units, seed)
     labels, counts = class_counts(clips, units)
-    cells = [[(label, fold + 1) for label in labels] for fold in range(folds)]
-    before = np.array([[(placed or {}).get(cell, 0) for cell in row] for row in cells])
+    placed = placed or {}
+    before = np.array(
+        [[placed.get((label, fold), 0) for label in labels] for fold in range(1, folds + 1)]
+    )
     totals = counts.sum(axis=0) + before.sum(axis=0)
-    shares, held, sizes = counts / totals, before / totals, before.sum(axis=1)
+    shares = counts / totals  # of each class, in each unit
+    held = before / totals  # of each class, in each fold
+    sizes = before.sum(axis=1)
     dealt = [0] * len(clips)
     for row in np.argsort(-shares.max(axis=1), kind="stable"):
         # Reaching a fold that lacks a class counts for more than balance does.

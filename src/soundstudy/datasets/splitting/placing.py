@@ -29,7 +29,7 @@ Kin = list[Recording]  # recordings that stay in one fold
 
 @dataclass
 class Placing:
-    """Holds the folds, and each file's recording in one of them, or its parts in several."""
+    """A dataset's folds, and each file's recording in one of them, or its parts in several."""
 
     folds: list[int]
     placed: dict[Path, list[Recording]] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Placing:
     by_day: bool = False
 
     def applied_to(self, recording: Recording) -> list[Recording]:
-        """Returns a recording of one of the files in its fold, or its parts in theirs."""
+        """Gives a recording its file's fold or, if the file was split by time, its parts theirs."""
         placed = self.placed[recording.file.path]
         cuts_s = [part.part_s[0] for part in placed[1:] if part.part_s]
         return [
@@ -64,7 +64,8 @@ def place(turns: Sequence[Sequence[Recording]], settings: DatasetSettings) -> Pl
 class _Placer:
     def __init__(self, settings: DatasetSettings) -> None:
         self._settings = settings
-        self._day_of, self._kinship_of = cache(recorder_day), cache(kinship_of)
+        self._day_of = cache(recorder_day)
+        self._kinship_of = cache(kinship_of)
         is_published = settings.official_folds or settings.synthetic
         self._may_group = settings.group_by_day and not is_published
 
@@ -88,6 +89,7 @@ class _Placer:
         raise InputError(self._shortage(self._units(labelled)))
 
     def _by_day(self, recordings: Sequence[Recording]) -> Placing | None:
+        """Keeps each recorder's day in one fold, if there are enough of those."""
         if not any(map(self._day, recordings)):
             return None
         units = self._units(self._with_days(recordings))
@@ -98,6 +100,7 @@ class _Placer:
         return self._dealt(units, [note], by_day=True)
 
     def _by_kin(self, recordings: Sequence[Recording]) -> Placing | None:
+        """Keeps related recordings in one fold or, if they are too few, splits them by time."""
         units = self._units(recordings)
         if self._shortage(units):
             return self._by_time(units)
@@ -107,7 +110,7 @@ class _Placer:
                 "There are too few recorders and days to keep each in one fold, so models are "
                 "tested on days that they were trained on. Expect less on a new day or site."
             )
-        # Where no file has told its day, those that are added may still do so.
+        # If none of these files has a date, those that are added later may still have one.
         return self._dealt(units, notes, by_day=self._may_group and not notes)
 
     def _by_time(self, units: Sequence[Kin]) -> Placing | None:
@@ -115,8 +118,10 @@ class _Placer:
         scarce = _scarce(units, _MIN_RECORDINGS)
         long = [unit[0] for unit in units if _may_be_split(unit) and _classes(unit) & scarce.keys()]
         paths = {each.file.path for each in long}
+        if not long:
+            return None
         others = [unit for unit in units if unit[0].file.path not in paths]
-        for parts_a_fold in range(1, _MOST_PARTS_A_FOLD + 1) if long else ():
+        for parts_a_fold in range(1, _MOST_PARTS_A_FOLD + 1):
             count = parts_a_fold * (self._settings.folds or DEFAULT_FOLDS)
             parts = [[part] for each in long for part in parts_of(each, cuts_of(each, count))]
             split = [*others, *parts]
@@ -164,7 +169,7 @@ class _Placer:
         return placing
 
     def add(self, recordings: Sequence[Recording], placing: Placing) -> None:
-        """Each follows its placed kin, or else the fold that it is given. The rest are dealt."""
+        """Puts each recording in the fold of its kin, or else the one it is given, or deals it."""
         if not recordings:
             return
         fold_of: dict[Hashable, int | None] = {}
@@ -187,7 +192,7 @@ class _Placer:
             self._deal(_with_scarce_negatives_split(free, placing), placing)
 
     def _added_units(self, recordings: Sequence[Recording], placing: Placing) -> list[Kin]:
-        """A few days of negatives are not grouped, as some folds would then have none."""
+        """Groups by day too, unless that would leave some folds without negatives."""
         if placing.by_day:
             units = self._units(self._with_days(recordings))
             if _is_labelled(recordings[0]) or len(units) >= len(placing.folds):
@@ -282,7 +287,7 @@ def _is_labelled(recording: Recording) -> bool:
 
 
 def _may_be_split(unit: Kin) -> bool:
-    """A copy would then lie on both sides, and a group is meant to be tested as a whole."""
+    """Allows it for a timed recording that has no copy and no group, which must stay whole."""
     return len(unit) == 1 and unit[0].timed and not unit[0].file.group
 
 

@@ -46,7 +46,7 @@ def _share(evaluation: Evaluation, default: float = DEFAULT_SHARE) -> float:
 
 
 def _with_negatives(manifest: Manifest, split: Split, evaluation: Evaluation) -> Split:
-    """Negatives are split as the clips are, and stay with clips of their source or group."""
+    """Splits the negatives too. Each stays on the side of the clips of its source or group."""
     if not (negatives := manifest.negatives):
         return split
     test = [at for at, clip in enumerate(negatives) if clip.fold == split.fold]
@@ -57,30 +57,39 @@ def _with_negatives(manifest: Manifest, split: Split, evaluation: Evaluation) ->
     validation: set[int] = set()
     free = []
     for unit in units_of(negatives):
-        ties = {tie for at in unit for tie in ties_of(negatives[at])}
         if negatives[unit[0]].fold == split.fold:
             continue
+        ties = {tie for at in unit for tie in ties_of(negatives[at])}
         if ties & validated:
             validation.update(unit)
         elif not ties & trained:
             free.append(unit)
-    if free and manifest.negatives_share and evaluation.validation != "none":
-        share = _share(evaluation, manifest.negatives_share)
-        validation |= hold_out(negatives, free, share, seed=split.fold)
-    elif free and split.validation:
-        fold = manifest.clips[split.validation[0]].fold
-        in_fold = [unit for unit in free if negatives[unit[0]].fold == fold]
-        # With few recordings, the previous fold may hold none of them, or all.
-        if split.validated_on == _PREVIOUS_FOLD and 0 < len(in_fold) < len(free):
-            validation.update(*in_fold)
-        else:
-            validation |= hold_out(negatives, free, _share(evaluation), seed=split.fold)
+    if free:
+        validation |= _validating_negatives(manifest, free, split, evaluation)
     return replace(
         split,
         train_negatives=tuple(sorted(set(range(len(negatives))) - validation - set(test))),
         validation_negatives=tuple(sorted(validation)),
         test_negatives=tuple(test),
     )
+
+
+def _validating_negatives(
+    manifest: Manifest, units: list[Unit], split: Split, evaluation: Evaluation
+) -> set[int]:
+    """Picks the negatives to validate on, among those that are tied to no clip."""
+    negatives = manifest.negatives
+    if manifest.negatives_share and evaluation.validation != "none":
+        share = _share(evaluation, manifest.negatives_share)
+        return hold_out(negatives, units, share, seed=split.fold)
+    if not split.validation:
+        return set()
+    fold = manifest.clips[split.validation[0]].fold
+    in_fold = [unit for unit in units if negatives[unit[0]].fold == fold]
+    # With few recordings, the previous fold may hold none of them, or all.
+    if split.validated_on == _PREVIOUS_FOLD and 0 < len(in_fold) < len(units):
+        return {at for unit in in_fold for at in unit}
+    return hold_out(negatives, units, _share(evaluation), seed=split.fold)
 
 
 def _in_fold(manifest: Manifest, fold: int | None) -> set[int]:
@@ -95,6 +104,7 @@ def _split(
 
 
 def _fold_split(manifest: Manifest, units: list[Unit], fold: int, evaluation: Evaluation) -> Split:
+    """Validates on the previous fold if one can be spared, or else on a share of the rest."""
     if evaluation.validation not in ("auto", "fold"):
         return _share_split(manifest, units, fold, evaluation)
     folds = manifest.folds
@@ -124,16 +134,15 @@ def _share_split(
     share = _share(evaluation)
     training = [rest for unit in units if (rest := [at for at in unit if at not in test])]
     validation = hold_out(manifest.clips, training, share, seed=fold)
-    how = f"{share * 100:g}% of training recordings"
-    return _split(
-        manifest, fold, validation, test, how if validation else "nothing (too few recordings)"
-    )
+    if not validation:
+        return _split(manifest, fold, (), test, "nothing (too few recordings)")
+    return _split(manifest, fold, validation, test, f"{share * 100:g}% of training recordings")
 
 
 def windows_as_clips(
     manifest: Manifest, window_s: float, hop_s: float, max_windows: int | None
 ) -> Manifest:
-    """Leaks on purpose: overlapping windows of one clip are dealt to different folds."""
+    """Deals windows to folds at random, as some papers do. This leaks, on purpose."""
     windows: list[Clip] = []
     for clip in manifest.clips:
         ticks = (round(seconds * _TICKS_PER_S) for seconds in (clip.duration_s, window_s, hop_s))
@@ -157,5 +166,6 @@ def _shuffled_by_class(clips: Sequence[Clip], positions: Iterable[int], seed: st
 
 
 def _window_split(manifest: Manifest, fold: int) -> Split:
+    """Validates on half of a fold's windows, and tests on the other half."""
     held = _shuffled_by_class(manifest.clips, _in_fold(manifest, fold), "halves")
     return _split(manifest, fold, held[1::2], set(held[::2]), "10% of windows")

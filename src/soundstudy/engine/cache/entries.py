@@ -19,7 +19,7 @@ from soundstudy.locations import cache_folder, download_folder
 _CONTENTS = ".contents.json"
 _PROGRESS = ".progress"
 Advance = Callable[[float], None]
-_NO_ENTRIES = (".lock", ".log")
+_SIDE_FILE_SUFFIXES = (".lock", ".log")  # the files that lie beside entries
 
 
 def stages_folder() -> Path:
@@ -28,7 +28,7 @@ def stages_folder() -> Path:
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """An entry is the folder of one job's result."""
+    """The folder of one job's result."""
 
     folder: Path  # stages/<stage>/<key>
 
@@ -42,7 +42,7 @@ class CacheEntry:
         return self.folder.with_suffix(".log")
 
     def is_whole(self) -> bool:
-        """Files are read again only if something has touched them since they were written."""
+        """Says whether the entry is finished and intact. Only files with a new stamp are hashed."""
         try:
             contents = json.loads((self.folder / _CONTENTS).read_bytes())
             return all(
@@ -53,7 +53,7 @@ class CacheEntry:
             return False
 
     def build(self, fill: Callable[[Path, Advance], None], replace: bool = False) -> None:
-        """Whoever comes second for an entry waits, then finds it done."""
+        """Fills the entry, under a lock. A second process waits, and then finds it done."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder.with_suffix(".lock")):
             if not replace and self.is_whole():
@@ -81,6 +81,7 @@ class CacheEntry:
             stream.write(b"%.4f" % share)
 
     def _seal(self) -> None:
+        """Flushes the files to disk, and lists the stamp and hash of each for `is_whole`."""
         (self.partial / _PROGRESS).unlink()
         contents = {}
         for path in filter(Path.is_file, self.partial.rglob("*")):
@@ -103,7 +104,7 @@ class Lease:
     file: Path
 
     def hold(self, entries: Iterable[CacheEntry]) -> None:
-        """Also counts as a use of each entry, for pruning by age."""
+        """Protects the entries from pruning, and marks them as recently used."""
         with leases_frozen(), self.file.open("a", encoding="ascii") as stream:
             for entry in entries:
                 stream.write(f"{entry.folder.name}\n")
@@ -112,13 +113,13 @@ class Lease:
 
 
 def leases_frozen() -> FileLock:
-    """While this is held, no study starts or takes more entries."""
+    """Returns a lock under which no study can take more entries."""
     return FileLock(cache_folder() / "leases.lock")
 
 
 @contextmanager
 def lease() -> Iterator[Lease]:
-    """The system drops the lock when a process dies, so a killed study holds nothing."""
+    """Opens a lease. The system drops its lock if the process dies, so it holds nothing then."""
     file = cache_folder() / "leases" / f"{uuid.uuid4().hex}.keys"
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -164,7 +165,9 @@ def usage() -> dict[str, Usage]:
     parts = {stage.name: stage for stage in sorted(stages_folder().glob("*"))}
     parts |= {"builds": _builds_folder(), "downloads": download_folder()}
     return {
-        name: _usage_of([entry for entry in folder.glob("*") if entry.suffix not in _NO_ENTRIES])
+        name: _usage_of(
+            [entry for entry in folder.glob("*") if entry.suffix not in _SIDE_FILE_SUFFIXES]
+        )
         for name, folder in parts.items()
     }
 
@@ -181,7 +184,7 @@ def prune(unused_for_days: float) -> Usage:
         if not leases:  # a study does not say which builds it needs
             spare += _builds_folder().glob("*")
         old = [entry for entry in spare if entry.stat().st_mtime <= cutoff]
-        freed = _usage_of([entry for entry in old if entry.suffix not in _NO_ENTRIES])
+        freed = _usage_of([entry for entry in old if entry.suffix not in _SIDE_FILE_SUFFIXES])
         for entry in old:
             if entry.is_dir():
                 shutil.rmtree(entry)

@@ -3,6 +3,7 @@
 import json
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, overload
 
@@ -36,16 +37,17 @@ class Shards:
     def __init__(self, folders: Iterable[Path]) -> None:
         self._clips: dict[str, tuple[Path, NDArray[Any], list[int]]] = {}
         for folder in folders:
-            index, path = json.loads((folder / "index.json").read_bytes()), folder / "values.bin"
+            index = json.loads((folder / "index.json").read_bytes())
+            path = folder / "values.bin"
             values = _map_file(path, index["type"], index["row_shape"])
             self._clips |= {clip: (path, values, edges) for clip, edges in index["clips"].items()}
 
     def arrays(self, clip_digest: str) -> Arrays:
         _, values, edges = self._clips[clip_digest]
-        return [values[edges[i] : edges[i + 1]] for i in range(len(edges) - 1)]
+        return [values[start:end] for start, end in pairwise(edges)]
 
     def blocks(self, clip_digest: str, samples: int = 2**20) -> Iterator[NDArray[Any]]:
-        """Yields a clip's sound. It is read, since mapped pages would count as the process's."""
+        """Yields a clip's sound. It is read, since mapped pages would count as used memory."""
         path, values, (start, end) = self._clips[clip_digest]
         for at in range(start, end, samples):
             yield np.fromfile(
@@ -54,7 +56,7 @@ class Shards:
 
 
 class Selection(Sequence[Arrays]):
-    """A selection holds some clips of `Shards`, in a given order."""
+    """Some clips of `Shards`, in a given order."""
 
     def __init__(self, shards: Shards, clip_digests: Sequence[str]) -> None:
         self._shards, self._digests = shards, clip_digests
@@ -73,7 +75,7 @@ class Selection(Sequence[Arrays]):
 
 
 def _map_file(path: Path, dtype: str, row_shape: Sequence[int]) -> NDArray[Any]:
-    """A plain array over the file: slices of np.memmap are several times slower to make."""
+    """Maps the file as a plain array, since slices of np.memmap are several times slower."""
     if not path.stat().st_size:
         return np.zeros((0, *row_shape), dtype)
     with path.open("rb") as stream:

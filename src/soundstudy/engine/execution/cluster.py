@@ -24,7 +24,7 @@ _this_thread = threading.local()
 
 @dataclass(frozen=True)
 class Shared:
-    """A cluster's worker must see all of this as the driver does."""
+    """What a cluster's worker must have in common with the driving process."""
 
     lease: Path  # exists for as long as the study runs
     data: tuple[Path, ...]
@@ -46,7 +46,7 @@ class Shared:
 
 
 class Cluster:
-    """This is the lane of a Dask cluster. It checks the workers before any job starts."""
+    """The lane of a Dask cluster. It checks the workers before any job starts."""
 
     slots, spare_slots = sys.maxsize, 0  # Dask keeps the queue
 
@@ -86,7 +86,7 @@ class Cluster:
 
 
 def _run_on_node(call: Call, shared: Shared) -> None:
-    """Uses a process of its own, as the driver's machine does, so the results are the same."""
+    """Runs the call in a worker process, as a local run does, so the results are the same."""
     if getattr(_this_thread, "lease", None) != shared.lease:
         # A worker may have joined since the check at the start.
         if problem := shared.problem():

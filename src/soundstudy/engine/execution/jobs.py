@@ -24,7 +24,7 @@ from soundstudy.text import utf_8
 
 
 class Where(enum.Enum):
-    """This says where a job may run."""
+    """Where a job may run."""
 
     ANYWHERE = enum.auto()  # any worker, on a cluster too
     HERE = enum.auto()  # a worker on this machine
@@ -33,7 +33,7 @@ class Where(enum.Enum):
 
 @dataclass(frozen=True)
 class Call:
-    """A call is the part of a job that a worker runs: `function(folder, advance, *arguments)`."""
+    """The part of a job that a worker runs: `function(folder, advance, *arguments)`."""
 
     entry: CacheEntry
     function: Callable[..., None]
@@ -41,7 +41,7 @@ class Call:
     replace: bool = False
 
     def run(self) -> None:
-        """Whatever goes wrong comes out as a StudyError, so it costs only its own cells."""
+        """Fills the entry. Any failure becomes a StudyError, so that it ends only its own rows."""
         try:
             self.entry.build(
                 lambda folder, advance: self.function(folder, advance, *self.arguments),
@@ -69,7 +69,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Jobs with one key are the same job, whichever cells asked for it."""
+    """A call with what it needs and costs. Jobs with one key are equal, whichever cells ask."""
 
     entry: CacheEntry
     label: str

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from graphlib import TopologicalSorter
 from typing import Protocol
 
 from rich import progress as bars
@@ -42,12 +43,13 @@ class Progress:
     @contextmanager
     def counting(self, label: str) -> Iterator[Callable[[int, int], None]]:
         with self._new_bars() as shown:
-            task, started = shown.add_task(label, total=None, left=""), time.monotonic()
+            task = shown.add_task(label, total=None, left="")
+            started = time.monotonic()
 
             def advance(done: int, total: int) -> None:
                 left = _time_left(started, done / max(total, 1))
                 shown.update(task, completed=done, total=total, left=left)
-                self._line(f"{label}: {done} of {total}{left and ', '}{left}")
+                self._line(_joined(", ", f"{label}: {done} of {total}", left))
 
             yield advance
 
@@ -67,7 +69,8 @@ class Progress:
         shares = {job: job.entry.progress() for job in running}
         under_way_s = sum(share * job.rough_seconds for job, share in shares.items())
         overall = (self._done_s + under_way_s) / max(self._total_s, 1e-9)
-        count, left = f"{self._done} of {self._total} jobs", _time_left(self._started, overall)
+        count = f"{self._done} of {self._total} jobs"
+        left = _time_left(self._started, overall)
         self._bars.update(self._overall, description=count, completed=overall, left=left)
         furthest = sorted(shares, key=lambda job: -shares[job])[:_MOST_BARS]
         for job in furthest:
@@ -80,7 +83,8 @@ class Progress:
                     task, completed=shares[job], left=_time_left(started, shares[job])
                 )
         now = "; ".join(f"{job.label} ({shares[job]:.0%})" for job in furthest[:2])
-        self._line(f"[{overall:4.0%}] {count}{left and ', '}{left}{now and ': '}{now}")
+        summary = _joined(", ", f"[{overall:4.0%}] {count}", left)
+        self._line(_joined(": ", summary, now))
 
     def ended(self, job: Job, failure: StudyError | None) -> None:
         self._done += 1
@@ -110,6 +114,10 @@ class Progress:
             self.say(line)
 
 
+def _joined(separator: str, *parts: str) -> str:
+    return separator.join(filter(None, parts))
+
+
 def _time_left(started: float, share: float) -> str:
     if not 0.005 < share < 1:
         return ""
@@ -117,7 +125,7 @@ def _time_left(started: float, share: float) -> str:
 
 
 class Lane(Protocol):
-    """A lane runs calls, up to `slots` at once: a pool of workers, a cluster or one device."""
+    """Runs up to `slots` calls at once: a pool of workers, a cluster or one device."""
 
     slots: int
     spare_slots: int  # for the last long jobs only
@@ -144,15 +152,15 @@ class Scheduler:
         self._progress = progress
         self.failures: dict[Job, StudyError] = {}
 
-    def run(self, jobs: Sequence[Job], fall_quiet: Callable[[], None]) -> Iterator[Job]:
+    def run(self, jobs: Sequence[Job], wait_until_idle: Callable[[], None]) -> Iterator[Job]:
         """Yields each job once it has ended. Of those that are ready, the earliest starts first.
 
-        Jobs that must be alone come last, each after `fall_quiet` has returned.
+        Jobs that must be alone come last, each after `wait_until_idle` has returned.
         """
         with self._progress.showing(jobs):
             yield from self._run_together([job for job in jobs if not job.alone])
             for job in (job for job in jobs if job.alone):
-                fall_quiet()
+                wait_until_idle()
                 yield from self._run_together([job])
 
     def _run_together(self, jobs: Sequence[Job]) -> Iterator[Job]:
@@ -182,46 +190,43 @@ class Scheduler:
 
     def _record(self, job: Job, future: Future[None]) -> None:
         error = StudyError("The cluster was lost.") if future.cancelled() else future.exception()
-        is_new = error is not None and not any(need in self.failures for need in job.needs)
-        if error is not None:
-            known = error if isinstance(error, StudyError) else StudyError(describe(error))
-            self.failures[job] = known
-        self._progress.ended(job, self.failures[job] if is_new else None)
+        if error is None:
+            self._progress.ended(job, None)
+            return
+        failure = error if isinstance(error, StudyError) else StudyError(describe(error))
+        self.failures[job] = failure
+        is_inherited = any(need in self.failures for need in job.needs)
+        self._progress.ended(job, None if is_inherited else failure)
 
     def _lane(self, job: Job) -> Lane:
         return self._devices[job.device] if job.where is Where.DEVICE else self._lanes[job.where]
 
 
 class _ReadyJobs:
+    """Hands out the jobs whose needs have ended, in their order, as lanes have room."""
+
     def __init__(self, jobs: Sequence[Job], lane_of: Callable[[Job], Lane]) -> None:
         self._jobs, self._lane_of = jobs, lane_of
         self._rank = {job: rank for rank, job in enumerate(jobs)}
-        self._ready: dict[Lane, list[int]] = defaultdict(list)
-        self._waiting_for: Counter[Job] = Counter()
-        self._needed_by: dict[Job, list[Job]] = defaultdict(list)
+        self._ready: dict[Lane, list[int]] = defaultdict(list)  # heaps of ranks
         self._long_jobs_left = Counter(lane_of(j) for j in jobs if j.rough_seconds >= _LONG_JOB_S)
-        for job in jobs:
-            for need in set(job.needs) & self._rank.keys():
-                self._waiting_for[job] += 1
-                self._needed_by[need].append(job)
-            self._offer(job)
+        needs = {job: [need for need in job.needs if need in self._rank] for job in jobs}
+        self._graph = TopologicalSorter(needs)
+        self._graph.prepare()
 
     def take(self, busy: Counter[Lane]) -> Iterator[Job]:
+        for rank in map(self._rank.__getitem__, self._graph.get_ready()):
+            heapq.heappush(self._ready[self._lane_of(self._jobs[rank])], rank)
         for lane, ranks in self._ready.items():
             for _ in range(min(len(ranks), self._capacity(lane) - busy[lane])):
                 yield self._jobs[heapq.heappop(ranks)]
 
     def release(self, ended: Job) -> None:
-        self._long_jobs_left[self._lane_of(ended)] -= ended.rough_seconds >= _LONG_JOB_S
-        for job in self._needed_by[ended]:
-            self._waiting_for[job] -= 1
-            self._offer(job)
+        self._graph.done(ended)
+        if ended.rough_seconds >= _LONG_JOB_S:
+            self._long_jobs_left[self._lane_of(ended)] -= 1
 
     def _capacity(self, lane: Lane) -> int:
-        """Five folds on four cores take two rounds in turn, and 1.25 when they share the cores."""
+        """Lets the last long jobs share the cores: five on four then take 1.25 rounds, not two."""
         left = self._long_jobs_left[lane]
         return left if lane.slots < left <= lane.slots + lane.spare_slots else lane.slots
-
-    def _offer(self, job: Job) -> None:
-        if not self._waiting_for[job]:
-            heapq.heappush(self._ready[self._lane_of(job)], self._rank[job])

@@ -1,7 +1,7 @@
-"""Worker processes, from both sides of their pipes.
+"""Worker processes: the driver's handle on each, and the loop that each runs.
 
-Each runs one job at a time on one thread, so results never depend on how many there are, and a
-crash costs one job. A worker ends when its parent does.
+A worker runs one job at a time on one thread, so results never depend on how many there are, and a
+crash costs one job. It ends when its parent does.
 """
 
 import faulthandler
@@ -38,7 +38,7 @@ def _workers_that_fit() -> int:
 
 
 class Worker:
-    """A worker's process starts on its first call, and again after a crash."""
+    """Runs calls in another process, which starts on the first call, and again after a crash."""
 
     def __init__(self, gpu_sharers: int = 1, environment: dict[str, str] | None = None) -> None:
         self._environment = ONE_THREAD | (environment or {})
@@ -100,7 +100,7 @@ class Worker:
 
 
 class WorkerPool:
-    """This is the lane of this machine's workers."""
+    """The lane of this machine's workers."""
 
     def __init__(self, jobs: int | None = None) -> None:
         """A given number of `jobs` is never exceeded."""
@@ -134,7 +134,7 @@ def main() -> None:
     """Runs the calls that arrive on standard input."""
     collect_garbage_rarely()
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    # Whatever a library or a user's function prints or reads stays out of the conversation.
+    # What a library or a user's function prints or reads must stay out of those two pipes.
     os.dup2(2, 1)
     faulthandler.enable()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -162,7 +162,7 @@ def main() -> None:
         sys.stdout.flush()
         pickle.dump(failure, replies)
         replies.flush()
-        gc.collect(1)  # what the job left, without a walk through all of TensorFlow
+        gc.collect(1)  # young objects only; a full collection would walk all of TensorFlow
 
 
 def _print_to_log(call: Call) -> None:

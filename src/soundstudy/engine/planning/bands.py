@@ -18,7 +18,7 @@ from soundstudy.text import escaped
 Band = tuple[float, float]  # the lowest and the highest frequency, in Hz
 Powers = NDArray[np.float64]
 
-_HEARD_CLIPS = 5  # of each class, of which all but one must lie outside
+_HEARD_CLIPS = 5  # analysed for each class; all but one must lie outside the band to stop a study
 _LONGEST_S = 5.0
 _LEAST_CONTEXT_S = 0.25
 _OUTSIDE_SHARE = 0.75  # of a clip's energy above its background
@@ -46,12 +46,12 @@ def check_bands(manifest: Manifest, models: Sequence[ModelSettings]) -> None:
                 if found := _labelled_outside(clips, band):
                     raise _refusal(f"{manifest.name}: '{name}' is labelled at", found, model)
             # An empty entry in the cache says that this sound has passed.
-            entry = entry_for("band", _listen, sound, band)
+            entry = entry_for("band", _check_energy, sound, band)
             held.hold([entry])
-            entry.build(partial(_listen, manifest.name, samples, model))
+            entry.build(partial(_check_energy, manifest.name, samples, model))
 
 
-def _listen(
+def _check_energy(
     dataset: str, samples: Mapping[str, Sequence[Clip]], model: ModelSettings, *_entry: object
 ) -> None:
     for name, clips in samples.items():
@@ -63,8 +63,8 @@ def _refusal(finding: str, found: Band, model: ModelSettings) -> InputError:
     return InputError(
         f"{escaped(finding)} {_in_words(found)}, but {model.name} hears only "
         f"{_in_words(model.frontend.band_hz)}. Use a model that is trained from scratch for that "
-        f"band, such as {_entry_for(found, model)}. To run {model.name} all the same, give it "
-        "`check_band: false`."
+        f"band, such as {_suggested_model(found, model)}. To run {model.name} all the same, "
+        "give it `check_band: false`."
     )
 
 
@@ -73,7 +73,7 @@ def _in_words(band: Band) -> str:
     return f"{band[0] / unit_hz:.3g} to {band[1] / unit_hz:.4g} {unit}"
 
 
-def _entry_for(band: Band, model: ModelSettings) -> str:
+def _suggested_model(band: Band, model: ModelSettings) -> str:
     rates_hz = (model.frontend.sample_rate_hz, *_RATES_HZ)
     rate_hz = next((each for each in rates_hz if each >= 2 * band[1]), HIGHEST_RATE_HZ)
     # At a high rate, the lowest mel bands would fall between the FFT's bins.
@@ -82,17 +82,18 @@ def _entry_for(band: Band, model: ModelSettings) -> str:
 
 
 def _labelled_outside(clips: Sequence[Clip], band: Band) -> Band | None:
-    """A label that merely reaches beyond the band says nothing, as many are drawn full height."""
+    """Returns the labels' band if most lie wholly outside. Many are drawn full height."""
     labelled = [clip.band_hz for clip in clips if clip.band_hz and clip.band_hz[1] > 0]
     outside = [(low, high) for low, high in labelled if low >= band[1] or high <= band[0]]
     return _spanning(outside) if 2 * len(outside) > len(clips) else None
 
 
 def _heard_outside(sample: Sequence[Clip], band: Band) -> Band | None:
-    """Two clips that lie inside end the search, so a usual class costs no more."""
-    outside, inside_count = [], 0
+    """Returns the band of the clips' energy if that lies outside. Two inside end the search."""
+    outside = []
+    inside_count = 0
     for clip in sample:
-        sound = _sound_of(clip)
+        sound = _excerpt_of(clip)
         if found := sound.above(band[1]) or sound.below(band[0]):
             outside.append(found)
         else:
@@ -113,18 +114,24 @@ class _Excerpt:
         self._samples, self._rate_hz, self._labelled = samples, rate_hz, labelled
 
     def above(self, highest_hz: float) -> Band | None:
+        """Returns the band of its energy, if most of that lies above this frequency."""
         if 2 * highest_hz >= self._rate_hz:
             return None
         strips = 8
         power, excess = self._powers(highest_hz / strips)
-        # Rain is steady and only its treble flickers. The median passes over wind and traffic.
+        # It must also outweigh the steady sound within the band, or rain's treble would count.
+        # The median ignores the rumble of wind and traffic.
         heard = strips * np.median(power[:strips]) if power.size else 0
         if excess[strips:].sum() > max(_OUTSIDE_SHARE * excess.sum(), heard):
             return _band_of(excess[strips:], highest_hz / strips, highest_hz)
         return None
 
     def below(self, lowest_hz: float) -> Band | None:
-        """Thunder and engines have most of their energy there too, but they rise in the band."""
+        """Returns the band of its energy, if that lies below and nothing stands out above.
+
+        Thunder and engines have most of their energy down there too, but can still be heard above
+        it.
+        """
         if not lowest_hz:
             return None
         strips = 4
@@ -144,12 +151,12 @@ class _Excerpt:
         around = _spectrogram(self._samples, frame_samples)
         background = np.quantile(around, _BACKGROUND_QUANTILE, axis=0)
         if not (power > _STANDS_OUT * background).any():
-            # A steady sound is its own past, so it is held against the other frequencies.
+            # A steady sound is its own background, so it is compared with the other frequencies.
             background = np.full_like(power, np.median(power))
         return power, np.where(power > _STANDS_OUT * background, power - background, 0)
 
 
-def _sound_of(clip: Clip) -> _Excerpt:
+def _excerpt_of(clip: Clip) -> _Excerpt:
     from soundstudy.audio.decode import mono_by_rate
     from soundstudy.audio.mono import ignore_note
 
@@ -165,7 +172,8 @@ def _sound_of(clip: Clip) -> _Excerpt:
 
 def _spectrogram(samples: NDArray[np.float32], frame_samples: int) -> Powers:
     """Returns (frames, strips) of power. The bins of a strip are added, which steadies it."""
-    count, strips = len(samples) // frame_samples, frame_samples // (2 * _BINS_A_STRIP)
+    count = len(samples) // frame_samples
+    strips = frame_samples // (2 * _BINS_A_STRIP)
     frames = samples[: count * frame_samples].reshape(count, frame_samples)
     frames = (frames - frames.mean(1, keepdims=True)) * np.hanning(frame_samples)
     powers = np.abs(np.fft.rfft(frames)[:, : strips * _BINS_A_STRIP]) ** 2
@@ -173,6 +181,6 @@ def _spectrogram(samples: NDArray[np.float32], frame_samples: int) -> Powers:
 
 
 def _band_of(excess: Powers, strip_hz: float, from_hz: float) -> Band:
-    """Returns the band that holds nine tenths of it."""
+    """Returns the band that holds the middle 90% of the excess power."""
     first, last = np.searchsorted(excess.cumsum() / excess.sum(), [0.05, 0.95])
     return from_hz + int(first) * strip_hz, from_hz + int(last + 1) * strip_hz

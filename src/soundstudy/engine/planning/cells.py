@@ -1,7 +1,6 @@
 """Expands a study into cells, each with the jobs that its row needs."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, product
@@ -17,11 +16,10 @@ from soundstudy.engine.planning.contests import (
 )
 from soundstudy.engine.planning.corpus import Corpus
 from soundstudy.engine.planning.held_out import HeldOut, WindowsInput
-from soundstudy.engine.planning.model_jobs import BundleJobs, SplitJobs, as_family, untrained_job
+from soundstudy.engine.planning.model_jobs import BundleJobs, SplitJobs, as_family
 from soundstudy.engine.planning.platform_jobs import OpenPlatform
 from soundstudy.engine.stages.hearing import OpenEnvironment, open_environment
-from soundstudy.engine.stages.measuring import read_timing
-from soundstudy.errors import Cause, InputError, StudyError, UnsupportedError, cause_of
+from soundstudy.errors import InputError, StudyError, UnsupportedError
 from soundstudy.models.family import Family
 from soundstudy.records.manifest import Manifest, Split
 from soundstudy.records.outcome import CLEAN_CLIPS, Cell, Protocol, TestSet
@@ -33,7 +31,7 @@ from soundstudy.tasks.task import task_named
 
 @dataclass(frozen=True)
 class FoldPlan:
-    """A fold's plan holds the jobs of one fold and seed of a cell."""
+    """The jobs of one fold and seed of a cell."""
 
     split: SplitJobs
     seed: int
@@ -44,7 +42,7 @@ class FoldPlan:
 
 @dataclass(eq=False)
 class CellPlan:
-    """A cell's plan holds the jobs that its row needs."""
+    """The jobs that one cell's row needs."""
 
     cell: Cell
     dataset: DatasetSettings
@@ -52,7 +50,7 @@ class CellPlan:
     candidate: Candidate
     opened: OpenPlatform
     contest: Contest
-    is_guest: bool = False  # it repeats another cell, on the sound of a narrower contest
+    is_guest: bool = False  # it repeats another cell on the test clips of a narrower contest
     refusal: StudyError | None = None  # known before any job
     may_know_test_clips: bool = False
     folds: list[FoldPlan] = field(default_factory=list)
@@ -119,13 +117,15 @@ class _DatasetPlanner:
         return Corpus(windows_as_clips(self.manifest, *cutting) if cutting else self.manifest)
 
     def cells(self, candidate: Candidate, protocol: Protocol) -> Iterator[CellPlan]:
+        """Yields a model's plan for each precision and platform."""
         study, options = self.study, self.study.options
-        model, is_honest = as_family(candidate.settings), protocol == "folds"
-        corpus = self._corpus(None if is_honest else _cutting(model))
+        model = as_family(candidate.settings)
+        by_folds = protocol == "folds"
+        corpus = self._corpus(None if by_folds else _cutting(model))
         manifest = corpus.manifest
-        # Where one clip is on both sides of the split, harder sound proves nothing.
-        environments = self.environments if is_honest else {}
-        picked_in = picking_place(study, bool(manifest.test_on)) if is_honest else None
+        # With random windows one clip is on both sides of the split, so environments prove nothing.
+        environments = self.environments if by_folds else {}
+        picked_in = picking_place(study, bool(manifest.test_on)) if by_folds else None
         evaluation = evaluation_of(study, candidate, picked_in)
 
         def jobs_of(split: Split) -> SplitJobs:
@@ -135,34 +135,43 @@ class _DatasetPlanner:
 
         tested = make_splits(manifest, evaluation, protocol)
         unseen = model.unseen(self.dataset.name, self.manifest.folds, len(study.datasets))
-        if not is_honest:  # Windows of every fold are dealt afresh.
+        if not by_folds:  # Windows of every fold are dealt afresh.
             unseen = manifest.folds if unseen == self.manifest.folds else None
         contest = own_contest(model, manifest, tested, unseen)
         kept = [split for split in tested if contest.narrowed(manifest, split).test]
         splits = [jobs_of(contest.validating(manifest, split)) for split in kept]
         mismatch = None if model.trainable else class_mismatch(model, manifest)
         final = None
-        if options.final_model and model.trainable and is_honest:
+        if options.final_model and model.trainable and by_folds:
             final = jobs_of(final_split(manifest, evaluation))
         for precision, opened in product(options.precisions, self.platforms):
             cell = Cell(contest.title, model.name, precision, opened.platform.name, protocol)
             plan = CellPlan(cell, self.dataset, manifest, candidate, opened, contest)
             plan.may_know_test_clips = unseen is None and model.learnt_from() is None
-            plan.refusal = _refusal(model, precision) if kept else _nothing_new(model, tested)
             if mismatch:
                 plan.refusal = UnsupportedError(mismatch)
+            elif not kept:
+                plan.refusal = _nothing_new(model, tested)
+            else:
+                plan.refusal = _refusal(model, precision)
             if not plan.refusal:
-                plan.final = final.bundle(options.seeds[0], precision) if final else None
-                plan.folds = _folds(plan, splits, options.seeds)
-            if opened.device and not plan.refusal:
-                # The bundle that is timed is the one that would be exported, thresholds and all.
-                sound = plan.folds[0].sounds[CLEAN_CLIPS]
-                plan.timing = opened.timing_job(plan.exported.validation, sound, self.remeasure)
+                self._add_jobs(plan, splits, final)
             yield plan
+
+    def _add_jobs(
+        self, plan: CellPlan, splits: Sequence[SplitJobs], final: SplitJobs | None
+    ) -> None:
+        seeds = self.study.options.seeds
+        plan.final = final.bundle(seeds[0], plan.cell.precision) if final else None
+        plan.folds = _folds(plan, splits, seeds)
+        if plan.opened.device:
+            # The bundle that is timed is the one that would be exported, thresholds and all.
+            sound = plan.folds[0].sounds[CLEAN_CLIPS]
+            plan.timing = plan.opened.timing_job(plan.exported.validation, sound, self.remeasure)
 
 
 def class_mismatch(model: Family, manifest: Manifest) -> str | None:
-    """Prepares a model for a dataset. A finished one may lack its classes, and suit another."""
+    """Prepares a model for a dataset, or says why a finished model does not suit its classes."""
     try:
         model.prepare_training(manifest.class_names)
     except InputError as error:
@@ -192,11 +201,13 @@ def _refusal(model: Family, precision: str) -> UnsupportedError | None:
 
 
 def _folds(plan: CellPlan, splits: Sequence[SplitJobs], seeds: Sequence[int]) -> list[FoldPlan]:
-    opened, folds = plan.opened, []
+    opened = plan.opened
+    folds = []
     for seed, jobs in product(seeds, splits):
         if not plan.contest.narrowed(plan.manifest, jobs.split).test:
             continue
-        bundle, sounds = jobs.bundle(seed, plan.cell.precision), jobs.test_sets(plan.contest)
+        bundle = jobs.bundle(seed, plan.cell.precision)
+        sounds = jobs.test_sets(plan.contest)
         scoring = {
             name: opened.scoring_job(bundle.conversion, sound)
             for name, sound in sounds.items()
@@ -207,7 +218,7 @@ def _folds(plan: CellPlan, splits: Sequence[SplitJobs], seeds: Sequence[int]) ->
 
 
 def _guests(plans: Sequence[CellPlan]) -> Iterator[CellPlan]:
-    """Yields the cells that set other models beside one that is tested on less than a dataset."""
+    """Yields cells that test the other models too on the clips of each narrower contest."""
     hosts = [plan for plan in plans if plan.cell.protocol == "folds" and plan.timing]
     narrow = {p.contest.title: p for p in hosts if p.contest.title != p.manifest.name}
     for host, plan in product(narrow.values(), hosts):
@@ -224,65 +235,3 @@ def _guests(plans: Sequence[CellPlan]) -> Iterator[CellPlan]:
 def _cutting(model: Family) -> tuple[float, float, int | None]:
     rate_hz = model.frontend.sample_rate_hz
     return model.frontend.window_samples / rate_hz, model.hop_samples / rate_hz, model.max_windows
-
-
-class Screening:
-    """Drops the candidates of a sweep that are over every platform's budget, before training."""
-
-    def __init__(self, cells: Sequence[CellPlan]) -> None:
-        self._candidates: dict[tuple[str, str], dict[CellPlan, Job | None]] = defaultdict(dict)
-        for plan in cells:
-            if plan.candidate.sweep and not plan.refusal:
-                self._candidates[plan.manifest.name, plan.cell.model][plan] = _profiling_job(plan)
-
-    def jobs(self) -> list[Job]:
-        return [job for cells in self._candidates.values() for job in cells.values() if job]
-
-    def drop(self, unfinished: Collection[Job]) -> None:
-        """A platform that could not be profiled might fit, so it keeps its candidates."""
-        for cells in self._candidates.values():
-            excesses = {
-                plan: _excess(plan, job) if job and job not in unfinished else None
-                for plan, job in cells.items()
-            }
-            if not all(excesses.values()):
-                continue
-            for plan, excess in excesses.items():
-                if excess:
-                    dropped = replace(excess, what=f"Dropped before training. {excess.what}")
-                    plan.refusal = UnsupportedError(dropped)
-
-
-def _profiling_job(plan: CellPlan) -> Job | None:
-    model, device = as_family(plan.candidate.settings), plan.opened.device
-    precision = plan.cell.precision.removesuffix("-qat")
-    bundle = untrained_job(model, len(plan.manifest.class_names), precision)
-    return plan.opened.timing_job(bundle, None) if device else None
-
-
-def _excess(plan: CellPlan, job: Job) -> Cause | None:
-    try:
-        timing = read_timing(job.folder)
-    except UnsupportedError as error:
-        return cause_of(error)
-    model, budget = plan.candidate.settings, plan.opened.platform.limits()
-    hop_ms = 1000 * model.hop_samples / model.frontend.sample_rate_hz
-    if budget.judge(timing.load(hop_ms), timing.ram_bytes, timing.flash_bytes) != "over":
-        return None
-    percent = round(100 * timing.latency_ms / hop_ms)
-    if timing.ram_bytes is None:
-        return Cause(f"Over budget: {{}}% CPU load ({timing.source}).", amounts=(percent,))
-    return Cause(
-        f"Over budget: {{}}% CPU load ({timing.source}), {{}} bytes of RAM and {{}} of flash.",
-        amounts=(percent, timing.ram_bytes, timing.flash_bytes),
-    )
-
-
-def trial_builds(cells: Sequence[CellPlan]) -> list[Job]:
-    """Returns the jobs that build users' own networks untrained, to find their faults early."""
-    wanted = [(as_family(plan.candidate.settings), plan.manifest) for plan in cells]
-    return [
-        untrained_job(model, len(manifest.class_names), model.precisions()[0])
-        for model, manifest in wanted
-        if model.runs_user_code
-    ]

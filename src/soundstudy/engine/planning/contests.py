@@ -1,7 +1,7 @@
-"""Decides which sound each model may be tested on, and which sound validates it.
+"""Decides which clips each model may be tested on, and which validate it.
 
 A model that was trained elsewhere may have learnt from a part of a dataset. It is tested on the
-rest, under a title of its own, and so is every model that can be set beside it there.
+rest, which is a contest with a title of its own. Other models are tested there too, for comparison.
 """
 
 from collections.abc import Collection, Sequence
@@ -20,12 +20,13 @@ NO_UNSEEN_VALIDATION = "nothing (it may have learnt from all other sound)"
 
 @dataclass(frozen=True)
 class Contest:
-    """Rows are compared within a contest. It is a dataset, less the clips that are `barred`."""
+    """The test clips on which rows are compared: a dataset, less those that are `barred`."""
 
     title: str
     barred: frozenset[Clip] = frozenset()
 
     def narrowed(self, manifest: Manifest, split: Split) -> Split:
+        """Returns the split without the barred test clips."""
         return replace(
             split,
             test=self._allowed(manifest.clips, split.test),
@@ -33,6 +34,7 @@ class Contest:
         )
 
     def tested(self, manifest: Manifest) -> Manifest:
+        """Returns the manifest without the barred clips of its second dataset."""
         return replace(manifest, test_on=tuple(c for c in manifest.test_on if c not in self.barred))
 
     def validating(self, manifest: Manifest, split: Split) -> Split:
@@ -112,10 +114,10 @@ def picking_place(study: Study, has_test_on: bool) -> EnvironmentSettings | None
 def evaluation_of(
     study: Study, candidate: Candidate, picked_in: EnvironmentSettings | None
 ) -> Evaluation:
-    """Resolves `validation: auto`. A fold is held out unless the model can do without.
+    """Resolves `validation: auto`: a fold is held out, unless the model cross-validates itself.
 
-    The candidates of a sweep must all be judged alike, and a rehearsal is heard only clean and in
-    a simulated street.
+    A sweep's candidates must all be judged alike. Cross-validation scores only clean sound and a
+    simulated street, so a sweep that picks in another environment holds a fold out.
     """
     evaluation = study.options.evaluation
     if evaluation.validation != AUTO:

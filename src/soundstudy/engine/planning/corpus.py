@@ -44,7 +44,7 @@ class Corpus:
     def heard(
         self, clips: Iterable[Clip], sample_rate_hz: int, environments: Sequence[OpenEnvironment]
     ) -> tuple[Job, ...]:
-        """Returns the jobs that make these clips, and no others, in each of the environments."""
+        """Returns the jobs that play just these clips through each of the environments."""
 
         def job(shard: list[Clip]) -> Job:
             inputs = [clip.digest for clip in shard], [each.key for each in environments]

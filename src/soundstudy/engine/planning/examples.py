@@ -16,7 +16,7 @@ def load_examples(
     on_progress: OnProgress | None = None,
     download: bool = True,
 ) -> Manifest:
-    """`on_progress(done, total)` counts the files that have to be decoded."""
+    """Returns the task's examples. `on_progress(done, total)` counts the files being decoded."""
     task = task_named(task_name)
     dataset = load_dataset(settings.with_defaults(task.dataset_defaults), on_progress, download)
     manifest = task.examples(dataset)

@@ -27,7 +27,7 @@ _MOST_STAND_INS = 400  # training clips that choose the thresholds where nothing
 
 @dataclass(frozen=True)
 class WindowsInput:
-    """These clips are cut into a model's windows, once the jobs in `needs` have made them."""
+    """Clips to be cut into a model's windows, once the jobs in `needs` have made their PCM."""
 
     key: str
     needs: tuple[Job, ...]
@@ -52,7 +52,7 @@ class WindowsInput:
 
 @dataclass
 class HeldOut:
-    """This is the sound that one model is validated and tested on, in one split."""
+    """The sound that one model is validated and tested on, in one split."""
 
     corpus: Corpus
     model: Family
@@ -65,7 +65,7 @@ class HeldOut:
         self.sides = Sides.of(self.corpus.manifest, self.split)
 
     def test_sets(self, manifest: Manifest, sides: Sides) -> dict[TestSet, WindowsInput]:
-        """Takes the manifest and the sides less any sound that is barred from the test."""
+        """Returns each test set's windows. The arguments lack any clips that a contest bars."""
         sounds = self.task.test_sound(manifest, sides, list(self.environments), self.evaluation)
         return {name: self._windows(name, sound) for name, sound in sounds.items() if sound.clips}
 
@@ -84,14 +84,15 @@ class HeldOut:
         return self._windows(name, sounds[name])
 
     def stand_ins(self) -> WindowsInput:
-        """Returns training clips to validate on, if the model's scores stay modest on those."""
+        """Returns training clips to validate on, unless the model is overconfident on those."""
         may_stand_in = self.model.has_soft_targets or self.model.rehearses
         clips = self.task.for_training(self.sides).train if may_stand_in else []
-        return self._windows(CLEAN_CLIPS, Sound(clips[:: 1 + len(clips) // _MOST_STAND_INS]))
+        step = 1 + len(clips) // _MOST_STAND_INS
+        return self._windows(CLEAN_CLIPS, Sound(clips[::step]))
 
     @cached_property
     def _new_environments(self) -> dict[str, OpenEnvironment]:
-        """These are the study's environments, less the noise that this split's model learns."""
+        """The study's environments, less the noise recordings that this split's model learns."""
         for name, environment in self.environments.items():
             environment.check_is_new_to(self.model.learnt_responses(), f"'{name}'")
         learnt = self.sides.seen
@@ -112,7 +113,10 @@ class HeldOut:
         made: list[Clip] = []  # composed, or cut from a recording
         for clip in sound.clips:
             is_stored = not isinstance(clip, Stream) or clip.digest in wholes
-            (stored if is_stored else made).append(clip)
+            if is_stored:
+                stored.append(clip)
+            else:
+                made.append(clip)
         windows = self._stored(sound._replace(clips=stored))
         if not made:
             return windows
@@ -125,7 +129,7 @@ class HeldOut:
         return self._cut(sound, pcm, [clip.digest for clip in sound.clips], ClipWindows.__module__)
 
     def _heard(self, sound: Sound, environments: Sequence[OpenEnvironment]) -> WindowsInput:
-        """All the clips come once for each environment."""
+        """Returns the windows of all the clips, once for each environment."""
         pcm = self.corpus.heard(sound.clips, self.model.frontend.sample_rate_hz, environments)
         digests = [each.digest_of(clip) for each in environments for clip in sound.clips]
         repeated = sound._replace(clips=[*sound.clips] * len(environments))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import astuple, dataclass, replace
 from functools import cache, cached_property
+from typing import Generic, TypeVar
 
 from soundstudy.engine.cache.entries import lease
 from soundstudy.engine.execution.jobs import Job, entry_for
@@ -33,20 +34,21 @@ from soundstudy.tasks.intervals import unit_numbers
 
 _CONVERSION_S = 3.0
 _QAT_SHARE_OF_TRAINING = 0.3
+Stored = TypeVar("Stored")
 
 
 @dataclass(frozen=True)
-class _TrainingInput:
-    """This is what training reads, with its part of the key and the jobs that make it."""
+class _JobInput(Generic[Stored]):
+    """What a job reads from the cache, its part of the job's key, and the jobs that make it."""
 
     key: str
     needs: tuple[Job, ...]
-    stored: StoredData
+    stored: Stored
 
 
 @dataclass(frozen=True)
 class BundleJobs:
-    """These jobs lead to one bundle. The last leaves it with its name and thresholds."""
+    """The jobs that lead to one bundle. The last gives it its name and thresholds."""
 
     training: Job | None
     conversion: Job
@@ -58,7 +60,8 @@ class SplitJobs:
 
     def __init__(self, held_out: HeldOut, options: StudyOptions, judged_in: str | None) -> None:
         """A bundle's merit is taken on clean sound, or in the environment `judged_in`."""
-        self.held_out, self.split = held_out, held_out.split
+        self.held_out = held_out
+        self.split = held_out.split
         self._corpus, self._model, self._task = held_out.corpus, held_out.model, held_out.task
         self._options, self._judged_in = options, judged_in
         self._train = held_out.sides.train
@@ -106,42 +109,46 @@ class SplitJobs:
         return BundleJobs(training, conversion, self._validation_job(training, conversion, seed))
 
     def _validation_job(self, training: Job | None, conversion: Job, seed: int) -> Job:
-        held_out, judged_in = self.held_out, self._judged_in
-        sound: HeldOutSound | TrainingSound
-        if held_out.validates:
-            sets = held_out.validation_sets()
-            judged = [held_out.validation_in(judged_in)] if judged_in else []
-            sound = HeldOutSound(
-                {name: (each.clips, each.windows) for name, each in sets.items()},
-                (judged[0].clips, judged[0].windows) if judged else None,
-            )
-            heard = [*sets.values(), *judged]
-        else:
-            heard = [stand_ins := held_out.stand_ins()]
-            sound = TrainingSound(
-                self._model,
-                training.folder if training else None,
-                (stand_ins.clips, stand_ins.windows),
-                self._learnt,
-                judged_in_street=bool(judged_in),
-            )
+        sound, heard = self._validation_sound(training)
         monitoring = None if self._model.has_thresholds else self._options.monitoring
-        facts, rules = self._facts, (monitoring, self._options.evaluation.voting)
+        voting = self._options.evaluation.voting
+        facts = self._facts
         inputs = (
-            (conversion.key, list(map(_labelled_key, heard)), judged_in),
+            (conversion.key, list(map(_labelled_key, heard)), self._judged_in),
             vars(facts) | {"learnt_from": sorted(facts.learnt_from or ())},
             monitoring and monitoring.as_json(),
-            (rules[1], code_digest(type(self._task).__module__)),
+            (voting, code_digest(type(self._task).__module__)),
         )
         needs = (conversion, training, *(job for each in heard for job in each.needs))
         return Job(
             entry_for("validate", validate, inputs),
             f"validate {self.label(seed)}",
             validate,
-            lambda: (conversion.folder, facts, sound, *rules),
+            lambda: (conversion.folder, facts, sound, monitoring, voting),
             needs=tuple(filter(None, needs)),
             rough_seconds=sum(each.rough_seconds for each in heard),
         )
+
+    def _validation_sound(
+        self, training: Job | None
+    ) -> tuple[HeldOutSound | TrainingSound, list[WindowsInput]]:
+        """Returns the sound that chooses the thresholds, and the windows that it consists of."""
+        if not self.held_out.validates:
+            stand_ins = self.held_out.stand_ins()
+            sound = TrainingSound(
+                self._model,
+                training.folder if training else None,
+                (stand_ins.clips, stand_ins.windows),
+                self._learnt,
+                judged_in_street=bool(self._judged_in),
+            )
+            return sound, [stand_ins]
+        sets = self.held_out.validation_sets()
+        sounds = {name: (each.clips, each.windows) for name, each in sets.items()}
+        if not self._judged_in:
+            return HeldOutSound(sounds), list(sets.values())
+        judged = self.held_out.validation_in(self._judged_in)
+        return HeldOutSound(sounds, (judged.clips, judged.windows)), [*sets.values(), judged]
 
     @cached_property
     def _facts(self) -> BundleFacts:
@@ -154,32 +161,30 @@ class SplitJobs:
 
     @cached_property
     def _learnt(self) -> list[Clip]:
-        """These are the clips and then the negatives that the family trains on."""
+        """The clips, and then the negatives, that the family trains on."""
         if not self._model.trainable:
             return []
         sides = self._task.for_training(self.held_out.sides)
         return sides.train + (sides.train_negatives if self._model.uses_negatives else [])
 
-    def _stored_data(self) -> _TrainingInput:
-        model, sides = self._model, self._task.for_training(self.held_out.sides)
-        learnt, count = self._learnt, len(sides.train)
+    def _stored_data(self) -> _JobInput[StoredData]:
+        model, learnt = self._model, self._learnt
+        sides = self._task.for_training(self.held_out.sides)
         units = unit_numbers(learnt).tolist()
         names = sorted({clip.kind for clip in learnt if not clip.label})
         number_of = {name: number for number, name in enumerate(names)}
         kinds = [-1 if clip.label else number_of[clip.kind] for clip in learnt]
-        parts = [
-            self._examples(learnt[:count], model.extractors(), units[:count], kinds[:count]),
-            self._examples(
-                sides.validation if model.trainable else [], model.validation_extractors()
-            ),
-            self._examples(learnt[count:], model.extractors(), units[count:], kinds[count:]),
-        ]
-        trained, held_out, negatives = (examples for examples, _, _ in parts)
-        keys = [key for _, key, _ in parts]
-        needs = tuple(job for _, _, jobs in parts for job in jobs)
+        count = len(sides.train)
+        clips = self._examples(learnt[:count], model.extractors(), units[:count], kinds[:count])
+        negatives = self._examples(learnt[count:], model.extractors(), units[count:], kinds[count:])
+        validated = sides.validation if model.trainable else []
+        validation = self._examples(validated, model.validation_extractors())
         class_names = self._corpus.manifest.class_names
-        stored = StoredData(trained, held_out, class_names, negatives)
-        return _TrainingInput(digest(*keys, len(class_names)), needs, stored)
+        return _JobInput(
+            digest(clips.key, validation.key, negatives.key, len(class_names)),
+            clips.needs + validation.needs + negatives.needs,
+            StoredData(clips.stored, validation.stored, class_names, negatives.stored),
+        )
 
     def _examples(
         self,
@@ -187,7 +192,7 @@ class SplitJobs:
         extractors: dict[str, Extractor],
         units: Sequence[int] = (),
         kinds: Sequence[int] = (),
-    ) -> tuple[StoredExamples, str, tuple[Job, ...]]:
+    ) -> _JobInput[StoredExamples]:
         corpus, names = self._corpus, self._corpus.manifest.class_names
         labels, targets = self._task.targets(clips, names)
         jobs = {name: corpus.features(clips, each) for name, each in extractors.items()}
@@ -204,17 +209,18 @@ class SplitJobs:
         identities = {name: corpus.identity_of(each) for name, each in extractors.items()}
         known = hashlib.sha256(targets.tobytes()).hexdigest(), stored.partly, units, kinds
         key = digest(stored.clip_digests, labels, identities, known)
-        return stored, key, tuple(job for shards in jobs.values() for job in shards)
+        return _JobInput(key, tuple(job for shards in jobs.values() for job in shards), stored)
 
 
 def _labelled_key(sound: WindowsInput) -> str:
-    def labels(clip: Clip) -> object:
-        spans: tuple[Span | Event, ...] = (
-            (*clip.events, *clip.unknown) if isinstance(clip, Stream) else ()
-        )
-        return clip.label, clip.unsure, *map(astuple, spans)
-
-    return digest(sound.key, list(map(labels, sound.clips)))
+    """Returns a digest of the windows and of their clips' labels."""
+    labels = []
+    for clip in sound.clips:
+        spans: list[Span | Event] = []
+        if isinstance(clip, Stream):
+            spans = [*clip.events, *clip.unknown]
+        labels.append((clip.label, clip.unsure, *map(astuple, spans)))
+    return digest(sound.key, labels)
 
 
 def as_family(model: ModelSettings) -> Family:

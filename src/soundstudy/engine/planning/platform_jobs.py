@@ -1,4 +1,4 @@
-"""A study's platforms once they have said what they are, and the jobs that run on them."""
+"""Opens a study's platforms, and makes the jobs that score and time bundles on them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +18,7 @@ _TIMING_S = 2.0
 
 @dataclass(eq=False)
 class OpenPlatform:
-    """An open platform has its runner and, if one has answered, its device."""
+    """A platform with its runner and, if one has answered, its device."""
 
     platform: PlatformSettings
     runner: Runner
@@ -28,9 +28,9 @@ class OpenPlatform:
     @property
     def open_runner(self) -> OpenRunner:
         """Attached hardware keeps its one connection; a worker opens a runner of its own."""
-        return (
-            self._connected if self.platform.attached_device else partial(_runner_of, self.platform)
-        )
+        if self.platform.attached_device:
+            return self._connected
+        return partial(_runner_of, self.platform)
 
     def scoring_job(self, bundle: Job, sound: WindowsInput) -> Job:
         """Returns the job in which the platform's own code scores the bundle on these windows."""
@@ -69,7 +69,7 @@ class OpenPlatform:
 
     @contextmanager
     def _connected(self) -> Iterator[Runner]:
-        # Waiting out a dead device's retries once is enough.
+        # Once the device is lost, later jobs fail at once and do not wait out its retries.
         if self.problem:
             raise self.problem
         try:

@@ -1,4 +1,4 @@
-"""Keeps a model's answers for one recording, so that `study classify` can go on after a stop."""
+"""Caches a model's answers for one recording, so that `study classify` can resume."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -40,7 +40,7 @@ def classify_recording(
     channel: int | None,
     on_device: Callable[[Iterable[Pcm], str], Iterator[Window]] | None,
 ) -> None:
-    """Without a device, the model runs in this process."""
+    """Saves the answer for each window. Without `on_device`, the model runs in this process."""
     notes: list[str] = []
     duration_s = 0.0
 

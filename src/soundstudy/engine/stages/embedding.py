@@ -1,4 +1,4 @@
-"""Keeps a backbone's embeddings of one recording, so that `study find` can search it again."""
+"""Caches a backbone's embeddings of one recording, so that `study find` can search it again."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,11 +25,12 @@ def embed_recording(
     backbone: Backbone,
     channel: int | None,
 ) -> None:
-    """Leaves out digital silence. Embeddings are kept as square roots, which compare better."""
+    """Saves the embeddings of all but silent windows, as square roots, which compare better."""
     from soundstudy.audio.decode import stream_pcm
 
     keep_freed_memory()
-    frontend, has_sound = backbone.frontend, False
+    frontend = backbone.frontend
+    has_sound = False
     pcm = stream_pcm(path, frontend.sample_rate_hz, channel=channel)
     with (folder / _WINDOWS).open("wb") as windows, (folder / _ROOTS).open("wb") as roots:
         for batch in timed_windows(pcm, frontend.window_samples, frontend.window_samples):

@@ -1,6 +1,7 @@
-"""Opens a study's environments, and makes the sound of test clips as it is heard in them.
+"""Opens a study's environments, and plays test clips through them.
 
-It is apart from `sound`, so that a change to an environment's code retrains nothing.
+This is not in `sound`, whose code keys the training, so a change to an environment retrains
+nothing.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -48,7 +49,7 @@ _SIMULATED = {
 
 @dataclass(frozen=True)
 class OpenEnvironment:
-    """An open environment has the digest of its settings and recordings, and their stamps."""
+    """An environment that is ready to use. Its key is a digest of its settings and recordings."""
 
     key: str
     environment: Environment
@@ -61,7 +62,7 @@ class OpenEnvironment:
         return digest(clip.digest, self.key)
 
     def check_is_new_to(self, learnt_responses: set[str], place: str) -> None:
-        """A model would be flattered by the very rooms and microphones that it was trained in."""
+        """Refuses rooms and microphones that the model was trained in, which would flatter it."""
         if self.responses & learnt_responses:
             raise InputError(
                 f"The environment {place} has rooms or microphones that are also under the "
@@ -105,22 +106,25 @@ def open_environment(settings: EnvironmentSettings) -> OpenEnvironment:
     responses: list[str] = []
     for part, simulate in _SIMULATED.items():
         origin = getattr(settings, part)
-        if origin and not origin.path:
+        if not origin:
+            continue
+        if not origin.path:
             draws[part] = simulate
-        elif origin and part == "noise":
+        elif part == "noise":
             with _naming(part, settings):
                 noise_files = _noise_files(origin.path)
             described[part]["path"] = [check.content for check in noise_files.values()]
             draws[part] = _as_recordings(noise_files).noise
             stamps |= stamps_of(noise_files)
-        elif origin:
+        else:
             with _naming(part, settings):
                 recordings = Recordings.of_responses(origin.path)
             described[part]["path"] = list(map(file_digest, recordings.paths))
             responses += described[part]["path"]
             draws[part] = recordings.response
             stamps |= stamps_of(recordings.paths)
-    snr_db, floor_dbfs = settings.noise.snr_db if settings.noise else 0, settings.self_noise_dbfs
+    snr_db = settings.noise.snr_db if settings.noise else 0
+    floor_dbfs = settings.self_noise_dbfs
     environment = Environment(
         **draws,
         snr_db=(snr_db, snr_db),
@@ -147,9 +151,9 @@ def unchanged_environment() -> OpenEnvironment:
 
 
 def validation_environment() -> OpenEnvironment:
-    """Returns the street in which a detector's thresholds must hold too.
+    """Returns the simulated street in which a detector's thresholds must hold too.
 
-    It is none of the study's environments, so those stay unseen, and do not change the model.
+    It has a seed of its own, so the study's environments stay unseen and do not change the model.
     """
     return OpenEnvironment("validation", replace(STREET, seed=2**31), {})
 
@@ -162,7 +166,7 @@ def curve_environments() -> list[OpenEnvironment]:
 
 
 def _noise_files(root: Path) -> dict[Path, FileCheck]:
-    """Files are ordered by their sound, so that renaming one changes no draw."""
+    """Checks the noise recordings, and orders them by content, so that renaming changes no draw."""
     checks = check_files(audio_files_at(root), root, None, None)
     for path, check in checks.items():
         if check.problem:
@@ -197,6 +201,7 @@ def hear_clips(
 
 
 def _sound_of(clip: Clip, rate_hz: int) -> Iterable[Samples]:
+    """Returns a clip's samples, or composes those of a stream from its pieces and its bed."""
     if not (isinstance(clip, Stream) and clip.pieces):
         return (np.divide(pcm, FULL_SCALE, dtype=np.float32) for pcm in decoded(clip, rate_hz))
     joined = list(clip.pieces[:1])

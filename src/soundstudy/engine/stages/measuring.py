@@ -1,6 +1,6 @@
 """Scores and times a bundle on a platform.
 
-That a bundle cannot run on a platform is a result too, and is kept.
+An UnsupportedError is cached as the job's result, so the platform is not asked again.
 """
 
 import json
@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soundstudy.engine.cache.entries import Advance
-from soundstudy.engine.stages.sound import ClipWindows, Pcm
+from soundstudy.engine.stages.sound import ClipWindows
 from soundstudy.errors import Cause, StudyError, UnsupportedError, cause_of
 from soundstudy.inference.pipeline import restart_of
+from soundstudy.inference.windows import Pcm
 from soundstudy.platforms.abilities import ShowsProgress
 from soundstudy.platforms.profile import noise_windows
 from soundstudy.records.bundle import load_bundle

@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from soundstudy.engine.cache.entries import Advance
 from soundstudy.engine.cache.shards import Blocks, Shards, write_shard
 from soundstudy.errors import StudyError
-from soundstudy.inference.windows import level_dbfs, stream_windows
+from soundstudy.inference.windows import Pcm, level_dbfs, timed_windows
 from soundstudy.models.family import Extractor
 from soundstudy.records.manifest import Clip
 
-Pcm = NDArray[np.int16]
 Stamps = dict[Path, int]  # when each file was last changed
 
 _EXTRACTED_AT_ONCE_SAMPLES = 2**21
@@ -31,7 +30,7 @@ def stamps_of(paths: Iterable[Path]) -> Stamps:
 
 
 def check_unchanged(stamps: Stamps) -> None:
-    """New sound must never be stored under the old sound's digest."""
+    """Stops if a file has changed, since its new sound would be cached under the old digest."""
     for path, stamp in stamps_of(stamps).items():
         if stamp != stamps[path]:
             raise StudyError(f"{path} changed while the study ran. Run it again.")
@@ -96,10 +95,10 @@ class ClipWindows:
             # A clip without samples is still answered, as one window of silence.
             blocks = shards.blocks(clip_digest) if len(shards.arrays(clip_digest)[0]) else [_SILENT]
             left = self.limit or sys.maxsize
-            cutting = self.window_samples, self.hop_samples, self.to_end
-            for windows in stream_windows(blocks, *cutting):
-                yield position, windows[:left]
-                if (left := left - len(windows)) <= 0:
+            for batch in timed_windows(blocks, self.window_samples, self.hop_samples, self.to_end):
+                yield position, batch.windows[:left]
+                left -= len(batch.windows)
+                if left <= 0:
                     break
 
     def scored(
@@ -116,24 +115,25 @@ class ClipWindows:
         scores, levels = [np.zeros((0, class_count), np.float32)], [np.zeros(0, np.float32)]
         waiting: list[Pcm] = []
 
-        def score_waiting() -> None:
-            windows = np.concatenate(waiting)
-            waiting.clear()
-            scores.append(score(windows))
-            levels.append(level_dbfs(windows))
-
         waiting_bytes = 0
+
+        def score_waiting() -> None:
+            nonlocal waiting_bytes
+            if waiting:
+                windows = np.concatenate(waiting)
+                waiting.clear()
+                waiting_bytes = 0
+                scores.append(score(windows))
+                levels.append(level_dbfs(windows))
+
         for position, windows in self:
             if restart and not counts[position]:
-                if waiting:
-                    score_waiting()
-                waiting_bytes = 0
+                score_waiting()
                 restart()
             counts[position] += len(windows)
             waiting.append(windows)
-            if (waiting_bytes := waiting_bytes + windows.nbytes) >= _SCORED_AT_ONCE_BYTES:
+            waiting_bytes += windows.nbytes
+            if waiting_bytes >= _SCORED_AT_ONCE_BYTES:
                 score_waiting()
-                waiting_bytes = 0
-        if waiting:
-            score_waiting()
+        score_waiting()
         return counts, np.concatenate(scores), np.concatenate(levels)

@@ -23,7 +23,7 @@ _REHEARSED = {"clean": CLEAN_CLIPS, "street": VALIDATION_STREET}
 
 @dataclass(frozen=True)
 class BundleFacts:
-    """A study knows these of a bundle, and its family need not."""
+    """The fields of a bundle that the study fills in, so that a family need not."""
 
     model: str
     task: str
@@ -33,7 +33,7 @@ class BundleFacts:
 
 @dataclass(frozen=True)
 class HeldOutSound:
-    """The split has validation sound. Any of it may be empty."""
+    """A split's validation sound. Any of it may be empty."""
 
     sounds: dict[TestSet, ToScore]
     judged_on: ToScore | None = None  # for the merit, in place of the clean sound
@@ -41,12 +41,14 @@ class HeldOutSound:
 
 @dataclass(frozen=True)
 class TrainingSound:
-    """The split has none, so the family's rehearsal serves, or else the stand-ins."""
+    """What a split without validation sound has: the family's cross-validation, or stand-ins."""
 
     model: Family
     trained_folder: Path | None
     stand_ins: ToScore
-    examples: Sequence[Clip] = field(default_factory=list)  # as a rehearsal counts them
+    examples: Sequence[Clip] = field(
+        default_factory=list
+    )  # in the order of a rehearsal's positions
     judged_in_street: bool = False
 
 
@@ -68,7 +70,8 @@ def validate(
 
     Without `monitoring`, it keeps the thresholds that it came with.
     """
-    task, bundle = task_named(facts.task), replace(load_bundle(converted), **vars(facts))
+    task = task_named(facts.task)
+    bundle = replace(load_bundle(converted), **vars(facts))
     if monitoring:
         bundle = replace(bundle, thresholds=replace(bundle.thresholds, wake_db=monitoring.wake_db))
     judged: ScoredClips | None
