@@ -140,3 +140,13 @@ def test_a_window_never_reaches_beyond_its_clip():
     manifest = manifest_of([clip(0, "a", duration_s=0.05), clip(1, "b", duration_s=1.3)])
     windows = windows_as_clips(manifest, 1.0, 0.5, None).clips
     assert [(c.start_s, c.end_s) for c in windows] == [(0, 0.05), (0, 1), (0.5, 1.3)]
+
+
+@pytest.mark.parametrize("share", [None, 1 / 3])
+def test_a_test_negative_never_validates_though_its_source_is_in_other_folds(share):
+    negatives = [clip(100 + n, "", n % 5 + 1, source=f"street{n // 2}") for n in range(40)]
+    manifest = even(5, negatives=tuple(negatives), negatives_share=share)
+    for split in make_splits(manifest, Evaluation(), "folds"):
+        sides = split.train_negatives + split.validation_negatives + split.test_negatives
+        assert split.validation_negatives
+        assert sorted(sides) == list(range(40))

@@ -56,8 +56,10 @@ def _with_negatives(manifest: Manifest, split: Split, evaluation: Evaluation) ->
     )
     validation: set[int] = set()
     free = []
-    for unit in units_of(negatives):
-        if negatives[unit[0]].fold == split.fold:
+    for whole_unit in units_of(negatives):
+        # Given folds may part a source, and what lies in the test fold must not validate.
+        unit = [at for at in whole_unit if negatives[at].fold != split.fold]
+        if not unit:
             continue
         ties = {tie for at in unit for tie in ties_of(negatives[at])}
         if ties & validated:
