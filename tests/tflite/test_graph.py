@@ -28,6 +28,20 @@ def test_parameters_and_macs_are_as_counted_by_hand():
     assert model.macs == 48 * 72 + 12 * 36 + 240
 
 
+def test_matrix_products_and_transposed_and_3d_convolutions_are_counted_too():
+    def costs(kind, source, weights, output):
+        b = Builder(source, "float32")
+        inputs = [b.input, b.constant(weights, b.input)]
+        if kind == "TRANSPOSE_CONV":
+            inputs = [b.integers(output), *inputs[::-1]]
+        model = read_graph(b.finish(b.operator(kind, inputs, output, dtype="float32")))
+        return model.params, model.macs
+
+    assert costs("BATCH_MATMUL", (2, 5, 7), (7, 3), (2, 5, 3)) == (21, 2 * 5 * 7 * 3)
+    assert costs("TRANSPOSE_CONV", (1, 4, 5, 2), (6, 3, 3, 2), (1, 8, 10, 6)) == (108, 20 * 108)
+    assert costs("CONV_3D", (1, 4, 4, 4, 2), (3, 3, 3, 2, 5), (1, 2, 2, 2, 5)) == (270, 8 * 270)
+
+
 def test_stride_ds_24_has_its_true_count_of_macs(reference):
     assert (
         read_graph((reference / "models/stride_ds_24_random.tflite").read_bytes()).macs == 539_920

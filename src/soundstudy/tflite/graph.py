@@ -14,6 +14,7 @@ from soundstudy.errors import InputError
 from soundstudy.inference.interpreter import StageInterpreter
 from soundstudy.records.bundle import MAX_MODEL_BYTES, read_model_file
 from soundstudy.text import escaped
+from soundstudy.tflite.counting import count_macs
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 RECURRENT = tuple(
@@ -103,8 +104,8 @@ class Operator:
 
     @property
     def parameters(self) -> list[Tensor]:
-        """The weights and biases of a convolution, or of a dense or recurrent layer."""
-        if self.kind in RECURRENT:
+        """The weights and biases of a convolution, a matrix product or a recurrent layer."""
+        if self.kind in (*RECURRENT, "BATCH_MATMUL", "CONV_3D", "TRANSPOSE_CONV"):
             return [each for each in self.inputs[1:] if each and each.data is not None]
         return [each for each in self.inputs[1:3] if each and self.kind in WEIGHTED]
 
@@ -114,11 +115,10 @@ class Operator:
         if self.kind in RECURRENT and self.inputs and self.inputs[0]:
             steps = math.prod(self.inputs[0].shape[:-1])
             return steps * sum(each.size for each in self.parameters if len(each.shape) == 2)
-        weights = self.inputs[1] if self.kind in WEIGHTED and len(self.inputs) > 1 else None
-        if weights is None or not weights.shape or not self.outputs:
+        if not self.outputs:
             return 0
-        channels = weights.shape[-1 if self.kind == "DEPTHWISE_CONV_2D" else 0]
-        return self.unlisted_batch * self.outputs[0].size * weights.size // max(channels, 1)
+        shapes = [tensor.shape if tensor else () for tensor in self.inputs]
+        return self.unlisted_batch * count_macs(self.kind, shapes, self.outputs[0].shape)
 
 
 @dataclass(frozen=True)
