@@ -98,9 +98,8 @@ class Part:
             limits = f"{MIN_RATE_HZ:,} to {MAX_RATE_HZ:,} Hz"
             raise AudioError(self.path, f"claims {rate_hz:,} Hz; rates from {limits} are read")
         if seconds > MAX_HOURS * 3600:
-            raise AudioError(
-                self.path, f"claims to last longer than the limit of {MAX_HOURS} hours"
-            )
+            cause = f"claims to last longer than the limit of {MAX_HOURS} hours"
+            raise AudioError(self.path, cause)
 
 
 class DecodedBlock(NamedTuple):
@@ -180,9 +179,16 @@ def _parts_of(path: Path, stamp: tuple[int, int, int]) -> tuple[tuple[Part, ...]
         elif signature == b".snd" and size >= start + 24:
             found = [_sun_audio(file, start, size, notes)]
         else:
-            if signature == b"OggS" and _ends_inside_a_page(file, size):
-                notes.append(CUT_SHORT)
-            starts = _stream_starts(file, start, path.suffix.lower())
+            starts = [start]
+            if signature == b"OggS":
+                starts = _ogg_starts(file, start)
+                if _ends_inside_a_page(file, size):
+                    notes.append(CUT_SHORT)
+            elif signature == b"fLaC":
+                later = _find(file, start + 1, b"fLaC")
+                starts += [at for at in later if _FLAC_HEADER.match(_read(file, at, 8))]
+            elif signature[:1] == b"\xff" or path.suffix.lower() == ".mp3":
+                starts = _mpeg_starts(file, start)
             ends = [*starts[1:], size]
             spans = [(_after_tags(file, at), end) for at, end in zip(starts, ends)]
             found = [(b"", [Piece(at, end - at)]) for at, end in spans if at < end]
@@ -210,25 +216,11 @@ def _find(file: BinaryIO, start: int, *markers: bytes) -> Iterator[int]:
 
 
 def _after_tags(file: BinaryIO, offset: int) -> int:
-    """Returns the offset after any ID3 tags that begin at this one."""
     while _ID3_TAG.match(tag := _read(file, offset, 10)):
         footer_bytes = 10 if tag[5] == 0x10 else 0
         body_bytes = sum(byte << 7 * n for n, byte in enumerate(reversed(tag[6:])))
         offset += len(tag) + body_bytes + footer_bytes
     return offset
-
-
-def _stream_starts(file: BinaryIO, start: int, suffix: str) -> list[int]:
-    """Returns where each of the Ogg, FLAC or MP3 files that were joined into this one begins."""
-    signature = _read(file, start, 4)
-    if signature == b"OggS":
-        return _ogg_starts(file, start)
-    if signature == b"fLaC":
-        later = _find(file, start + 1, b"fLaC")
-        return [start, *(at for at in later if _FLAC_HEADER.match(_read(file, at, 8)))]
-    if signature.startswith(b"\xff") or suffix == ".mp3":
-        return _mpeg_starts(file, start)
-    return [start]
 
 
 def _mpeg_starts(file: BinaryIO, start: int) -> list[int]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from soundstudy.compiler.cores.core import FlashCosts, Processor
+from soundstudy.compiler.cores.core import Processor
 from soundstudy.compiler.cores.kernel import Writer
 from soundstudy.compiler.cores.records import (
     Constants,
@@ -51,8 +51,6 @@ class Spending(enum.Enum):
 
 
 class KernelShape(NamedTuple):
-    """The choices that make one kernel for a convolution."""
-
     tile: Tile
     storage: Storage
     max_taps: int
@@ -225,7 +223,7 @@ class _TileSearch:
         self, node: Convolution, processor: Processor, writer: type[Writer], small: bool
     ) -> None:
         self.node, self.writer, self.core = node, writer, processor.core.pipeline
-        self.flash: FlashCosts = processor.flash
+        self.flash = processor.flash
         self.cache_bytes = self.flash.code_cache_bytes - 24
         if small:
             self.room_bytes = _SMALL_CODE_BYTES
