@@ -84,7 +84,8 @@ def _apply(
 
 def outside(span: Clip, holes: Sequence[Clip], file_s: float) -> Iterator[Clip]:
     """Yields what is left of a span when these others of its file are cut out."""
-    start_s, end_s = span.start_s, end_of(span, file_s)
+    start_s = span.start_s
+    end_s = end_of(span, file_s)
     for hole in sorted(holes, key=lambda hole: hole.start_s):
         until_s = min(hole.start_s, end_s)
         if until_s - start_s >= _MIN_REST_S:

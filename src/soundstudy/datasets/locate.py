@@ -71,7 +71,8 @@ def identify(name_or_path: str) -> tuple[tuple[DatasetSettings, ...], StudyOptio
     They come with the options of their study, or else with the default ones. A name in the
     catalogue comes before a folder of that name.
     """
-    catalogue, path = Catalogue(), expanded(name_or_path)
+    catalogue = Catalogue()
+    path = expanded(name_or_path)
     defaults = StudyOptions.model_validate({"name": "check"})
     looks_like_a_name = path.name == name_or_path and not path.suffix
     if name_or_path in catalogue.files("dataset") or (looks_like_a_name and not path.exists()):

@@ -40,7 +40,8 @@ class Sites:
     """
 
     def __init__(self, files: Sequence[Clip], root: Path, settings: DatasetSettings) -> None:
-        self._root, self._settings = real_path(root), settings
+        self._root = real_path(root)
+        self._settings = settings
         self._sources = {file.source for file in files}
         self._groups = {file.group for file in files if file.group}
         self._group_of_words = {_words(group): group for group in sorted(self._groups)}
@@ -51,7 +52,8 @@ class Sites:
 
     def placed(self, file: Clip) -> Clip:
         """Fills in the source and the group that the file's own entry did not give."""
-        settings, parts = self._settings, self._parts_of(file.path)
+        settings = self._settings
+        parts = self._parts_of(file.path)
         # The patterns were written for the labelled files, whose names may start at any depth.
         endings = ["/".join(parts[depth:]) for depth in reversed(range(len(parts)))]
         names = [file.name.partition("/")[2], *endings, file.name]

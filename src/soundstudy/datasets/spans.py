@@ -101,7 +101,8 @@ def _without_contradictions(labels: Sequence[Clip], file_s: float) -> Iterator[C
 
 
 def _as_span(clip: Clip, file: Clip, background: str, has_background: bool) -> Span:
-    start_s, end_s = clip.start_s, end_of(clip, file.duration_s)
+    start_s = clip.start_s
+    end_s = end_of(clip, file.duration_s)
     if clip.label == DROPPED:
         return Span(DROPPED, start_s, end_s, "unknown")
     if clip.label == background or (clip.label == NO_CLASS and has_background and not clip.kind):

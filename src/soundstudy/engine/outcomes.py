@@ -169,7 +169,8 @@ def _fold_result(fold: FoldPlan) -> FoldResult:
         for name, job in fold.scoring.items()
     }
     validated = read_validated(validation.folder)
-    split, rehearsed_on = fold.split.split, frozenset(validated.rehearsed_on)
+    split = fold.split.split
+    rehearsed_on = frozenset(validated.rehearsed_on)
     if rehearsed_on:
         how = _rehearsal_in_words(rehearsed_on, fold.split.held_out.sides.train)
         split = replace(split, validated_on=how)

@@ -85,7 +85,8 @@ def classify_stream(
 
 
 def batches_of(blocks: Iterable[Pcm], bundle: Bundle) -> Iterator[WindowBatch]:
-    settings, gate = bundle.frontend.settings, Gate(bundle)
+    settings = bundle.frontend.settings
+    gate = Gate(bundle)
     for starts, ends, sound in timed_windows(blocks, settings.window_samples, bundle.hop_samples):
         levels_dbfs = level_dbfs(sound)
         yield WindowBatch(
@@ -149,7 +150,8 @@ class EventMerger:
     """Gives each of a stream's events with the highest score and level of its windows."""
 
     def __init__(self, bundle: Bundle, gap_s: float | None = None) -> None:
-        self._finder, self._bundle = EventFinder(bundle, gap_s), bundle
+        self._finder = EventFinder(bundle, gap_s)
+        self._bundle = bundle
         self._peaks: dict[int, _Peak] = {}  # by the class's position
         self._latest = TimedAnswer(0, 0, UNKNOWN, None)
         # The start of each event whose alarm the latest window raised, by its class's position.

@@ -89,7 +89,8 @@ class EventFinder:
     """Takes a stream's windows in order, and gives each event as soon as it has ended."""
 
     def __init__(self, bundle: Bundle, gap_s: float | None = None) -> None:
-        self._bundle, self._alarms = bundle, alarms_of(bundle, gap_s)
+        self._bundle = bundle
+        self._alarms = alarms_of(bundle, gap_s)
         self._rule = rule_of(bundle)
         self._holding_steps = np.array([alarm.holding_steps for alarm in self._alarms])
         self.runs: dict[int, WindowRun] = {}  # those that go on, by their class's position

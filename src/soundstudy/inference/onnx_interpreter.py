@@ -71,7 +71,8 @@ class OnnxInterpreter:
 
     def __init__(self, content: bytes, threads: int = 1) -> None:
         self._session = onnx_session(content, threads)
-        inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
+        inputs = self._session.get_inputs()
+        outputs = self._session.get_outputs()
         plain = all(
             end.type == "tensor(float)" and all(isinstance(size, int) for size in end.shape)
             for end in (*inputs, *outputs)

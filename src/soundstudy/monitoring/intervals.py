@@ -59,7 +59,8 @@ class Totals:
         self.recorded_s += other.recorded_s
 
     def as_interval(self, start_s: float, end_s: float, clock: datetime) -> "Interval":
-        answer, names = dominant(self.tally), self.class_names
+        answer = dominant(self.tally)
+        names = self.class_names
         shares = (self.tally / self.windows).tolist()
         return Interval(
             start_s=start_s,
@@ -119,7 +120,8 @@ class IntervalCounter:
         started_at: datetime | None = None,
         gap_s: float | None = None,
     ) -> None:
-        self._class_names, self._events = bundle.class_names, EventMerger(bundle, gap_s)
+        self._class_names = bundle.class_names
+        self._events = EventMerger(bundle, gap_s)
         self._interval_s, self._started_at = interval_s, started_at or ORIGIN
         self._open: list[_OpenInterval] = []
         self._latest: Window | None = None

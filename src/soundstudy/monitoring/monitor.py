@@ -67,7 +67,8 @@ class Monitor:
         self.heard_s = 0.0
         self._bundle, self._reporting, self._interval_s = bundle, reporting, interval_s
         self._first_at = first_at
-        self._sites, self._daily = SiteTotals(), DailyPlot(names)
+        self._sites = SiteTotals()
+        self._daily = DailyPlot(names)
         if reporting.per != "interval" and not reporting.interval_s:
             self._timeline = TimelinePlot(names, hop_s)
         elif first_at:

@@ -66,7 +66,8 @@ class TimelinePlot:
         from matplotlib.colors import LogNorm
         from matplotlib.figure import Figure
 
-        tallies, names = self.tallies, answer_names(self._class_names)
+        tallies = self.tallies
+        names = answer_names(self._class_names)
         lanes = _shown(self._class_names, tallies.sum(0), alerts)
         lanes += range(len(self._class_names), len(names))
         figure = Figure(figsize=(11, 1.8 + 0.26 * len(lanes)), layout="constrained")

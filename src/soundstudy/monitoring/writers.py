@@ -239,7 +239,8 @@ class LineWriter:
 
     def _selection(self, record: Record) -> dict[str, object]:
         """Returns a Raven row. Its times run on through all files, and its offset is within one."""
-        describer, fields = self._describer, self._describer.fields(record)
+        describer = self._describer
+        fields = self._describer.fields(record)
         cells: dict[str, object] = {
             "Selection": self._selections,
             "View": "Spectrogram 1",

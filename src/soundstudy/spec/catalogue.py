@@ -34,7 +34,8 @@ def plugin_names(group: PluginGroup) -> list[str]:
 
 def load_plugin(group: PluginGroup, name: str) -> Any:
     """Imports what the entry point of this name stands for."""
-    what, place = _SINGULAR[group], place_of(name)
+    what = _SINGULAR[group]
+    place = place_of(name)
     found = {point.value: point for point in _points(group) if point.name == name}
     if not found:
         raise at(place, unknown(what, name, plugin_names(group)))
@@ -91,7 +92,8 @@ class Catalogue:
         return merge(base | {"name": name}, changes)
 
     def _file(self, kind: Kind, name: Any, within: tuple[Path, ...]) -> Path:
-        files, place = self.files(kind), place_of(name)
+        files = self.files(kind)
+        place = place_of(name)
         if not isinstance(name, str):
             raise at(place, f"`use` takes the name of one {kind}.")
         if name not in files:

@@ -53,7 +53,8 @@ class Settings(BaseModel):
         """
         changes = {}
         for key in defaults.keys() & type(self).model_fields.keys():
-            own, default = getattr(self, key), defaults[key]
+            own = getattr(self, key)
+            default = defaults[key]
             if isinstance(default, Mapping):
                 if isinstance(own, Settings):
                     changes[key] = own.with_defaults(default)

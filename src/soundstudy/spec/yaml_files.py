@@ -32,7 +32,9 @@ class Text(str):
 def text_at(value: str, place: str, folder: Path) -> Text:
     """Returns text that counts as written at `place`."""
     text = Text(value)
-    text.place, text.folder, text.typed = place, folder, str(value)
+    text.place = place
+    text.folder = folder
+    text.typed = str(value)
     return text
 
 
@@ -135,7 +137,8 @@ class _Expansion:
                 raise InputError(f"{place}: a key must be plain text.")
             if key_node.value.startswith(_NO_BREAK):  # it looks indented, and is not
                 raise InputError(f"{place}: {_PLAIN_SPACES}")
-            key, value = self._text(key_node, place), self.value(value_node)
+            key = self._text(key_node, place)
+            value = self.value(value_node)
             if key_node.tag == _TAG + "merge":
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):

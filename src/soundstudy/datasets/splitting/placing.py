@@ -140,7 +140,8 @@ class _Placer:
 
     def _shortage(self, units: Sequence[Kin]) -> str:
         """Says why these cannot fill the folds, or returns an empty string."""
-        name, count = self._settings.name, self._fold_count(units)
+        name = self._settings.name
+        count = self._fold_count(units)
         if scarce := _scarce(units, min(count, _MIN_RECORDINGS)):
             # More recordings make more folds, which then need more than the present ones do.
             wanted = min(self._settings.folds or DEFAULT_FOLDS, _MIN_RECORDINGS)

@@ -55,7 +55,8 @@ class Progress:
 
     @contextmanager
     def showing(self, jobs: Sequence[Job]) -> Iterator[None]:
-        self._total, self._total_s = len(jobs), sum(job.rough_seconds for job in jobs)
+        self._total = len(jobs)
+        self._total_s = sum(job.rough_seconds for job in jobs)
         self._done, self._done_s = 0, 0.0
         self._started = time.monotonic()
         self._tasks: dict[Job, tuple[bars.TaskID, float]] = {}

@@ -162,7 +162,8 @@ def _excerpt_of(clip: Clip) -> _Excerpt:
 
     length_s = min(clip.duration_s, _LONGEST_S)
     context_s = max(length_s / 2, _LEAST_CONTEXT_S)
-    from_s, until_s = max(0, clip.start_s - context_s), clip.start_s + length_s + context_s
+    from_s = max(0, clip.start_s - context_s)
+    until_s = clip.start_s + length_s + context_s
     for rate_hz, blocks in mono_by_rate(clip.path, from_s, until_s, clip.channel, ignore_note):
         first = round((clip.start_s - from_s) * rate_hz)
         labelled = slice(first, first + round(length_s * rate_hz))

@@ -76,7 +76,8 @@ class Corpus:
         )
 
     def _make_feature_job(self, shard: int, extractor: Extractor) -> Job:
-        clips, pcm = self._shards[shard], self._pcm_job(shard, extractor.sample_rate_hz)
+        clips = self._shards[shard]
+        pcm = self._pcm_job(shard, extractor.sample_rate_hz)
         return Job(
             entry_for("features", extract_features, pcm.key, self.identity_of(extractor)),
             f"extract features of {self.manifest.name}",

@@ -79,7 +79,8 @@ class HeldOut:
 
     def validation_in(self, environment: str) -> WindowsInput:
         """Returns the validation sound as the test sound is heard in an environment."""
-        name, sides = TestSet("clips", environment), self.sides.testing_validation()
+        name = TestSet("clips", environment)
+        sides = self.sides.testing_validation()
         sounds = self.task.test_sound(self.corpus.manifest, sides, [environment], self.evaluation)
         return self._windows(name, sounds[name])
 

@@ -73,7 +73,8 @@ def read_recording(path: Path, folder: Path, bundle: Bundle) -> Heard:
 
 def _read_windows(folder: Path, bundle: Bundle) -> Iterator[Window]:
     """Yields the windows as they were answered, in constant memory."""
-    names, layout = bundle.class_names, _layout(bundle)
+    names = bundle.class_names
+    layout = _layout(bundle)
     with (folder / _WINDOWS).open("rb") as file:
         while len(block := np.fromfile(file, layout, _WINDOWS_A_READ)):
             for start_s, end_s, answer, level_dbfs, scores, present in block.tolist():

@@ -112,7 +112,8 @@ class ClipWindows:
         For a model that keeps state, `restart` is called before each clip.
         """
         counts = np.zeros(len(self.clip_digests), np.int64)
-        scores, levels = [np.zeros((0, class_count), np.float32)], [np.zeros(0, np.float32)]
+        scores = [np.zeros((0, class_count), np.float32)]
+        levels = [np.zeros(0, np.float32)]
         waiting: list[Pcm] = []
 
         waiting_bytes = 0

@@ -49,7 +49,8 @@ class StoredData:
     negatives: StoredExamples
 
     def open(self) -> TrainingData:
-        train, validation = self.train.open(), self.validation.open()
+        train = self.train.open()
+        validation = self.validation.open()
         return TrainingData(train, validation, self.class_names, self.negatives.open())
 
 

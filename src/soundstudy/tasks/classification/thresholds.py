@@ -69,7 +69,8 @@ def _choose_confidence(
     mistakes seen there would give most such sounds a class. Right answers are also counted for each
     class, so that a rare or hard class is not silenced.
     """
-    best, right = scores.max(-1), scores.argmax(-1) == labels
+    best = scores.max(-1)
+    right = scores.argmax(-1) == labels
     negatives = best[labels == UNKNOWN]
     right_per_class = np.bincount(labels[right], minlength=scores.shape[-1])
     chosen = 0.0

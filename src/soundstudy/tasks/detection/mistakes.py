@@ -57,7 +57,9 @@ def alarm_errors(lines: Sequence[Line], manifest: Manifest) -> Iterator[Mistake 
 
 
 def _as_mistake(line: Line, clip: Clip, start_s: float, end_s: float) -> Mistake:
-    heard, name, score = line["heard"], line["class"], float(line["score"])
+    heard = line["heard"]
+    name = line["class"]
+    score = float(line["score"])
     details = f"Fold {line['fold']}. Highest score: {score:.2f}."
     if clip.label not in ("", name):
         details += f" The clip is labelled {clip.label}."

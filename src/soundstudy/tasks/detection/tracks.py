@@ -62,7 +62,8 @@ class ClassTrack:
         self._steps = rule_of(bundle).steps(scored.scores, levels_dbfs)[:, position]
 
         self.labelled: list[tuple[Stream, Span]] = []
-        events, unknown = [np.zeros((0, 2))], [np.zeros((0, 2))]
+        events = [np.zeros((0, 2))]
+        unknown = [np.zeros((0, 2))]
         for stream, start_s in zip(self.streams, self._starts_s, strict=True):
             if own := [event for event in stream.events if event.label == self.name]:
                 self.labelled += [(stream, event) for event in own]
