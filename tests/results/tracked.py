@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from soundstudy.results.tracking.connection import Connection, store_address
+from soundstudy.results.tracking.store import read_report
 from soundstudy.results.tracking.tracker import Tracker
 
 NAME = 'it\'s a "study" 100%'
@@ -22,6 +23,10 @@ def lasting(result, seconds):
     """The outcome, with trainings that each took so long."""
     folds = (replace(f, training=replace(f.training, seconds=seconds)) for f in result.folds)
     return replace(result, folds=tuple(folds))
+
+
+def read_rows(name):
+    return read_report([name]).rows
 
 
 def client():

@@ -21,13 +21,13 @@ from soundstudy.tasks.task import task_named
 
 Difference = tuple[float, float | None, float | None]
 
-# A loss to quantisation of this size is worth a note even where few clips leave it unproven.
+# A loss to quantisation of this size gets a note even if its interval holds zero.
 LARGE_LOSS = 0.1
 OTHER_SOUND = "Not compared with the other rows, since it was scored on different sound."
 
 
 def compare(rows: Sequence[Row]) -> list[Row]:
-    """Takes rows from `make_row`, and gives copies that are ready for any table."""
+    """Takes rows from `make_row`, and returns copies that are ranked against each other."""
     rows = [changed(row, recommended=False) for row in rows]
     for precisions in grouped(scored(rows), "dataset", "protocol", "platform", "model"):
         _compare_precisions(precisions)
@@ -48,7 +48,7 @@ def compare(rows: Sequence[Row]) -> list[Row]:
 
 
 def _sound_of(row: ScoredRow, place: str) -> object:
-    """Returns what is equal for rows that were scored on the same sound.
+    """Returns a key that is equal for rows that were scored on the same sound.
 
     Earlier releases kept a digest of the clean clips alone. Their other sound is known to be the
     same only within one study.
@@ -72,12 +72,13 @@ def comparable(rows: Sequence[Row]) -> list[Row]:
     by_sound: dict[object, list[ScoredRow]] = {}
     for row in scored(rows):
         by_sound.setdefault(_sound_of(row, row["ranked_in"]), []).append(row)
-    largest = sorted(by_sound.values(), key=len, reverse=True)[:1]
-    usual = {id(row) for same in largest for row in same}
+    largest: list[ScoredRow] = max(by_sound.values(), key=len, default=[])
+    usual = set(map(id, largest))
     return [row for row in rows if row["status"] != "ok" or id(row) in usual]
 
 
 def _without_evidence(value: Any) -> Any:
+    """Drops the figures for each clip that paired differences need, as they are large."""
     if not isinstance(value, dict):
         return value
     is_scores = "folds" in value and "clips" in value  # an environment may be called `evidence`
@@ -86,6 +87,7 @@ def _without_evidence(value: Any) -> Any:
 
 
 def _compare_precisions(rows: list[ScoredRow]) -> None:
+    """Gives each of one model's quantised rows its change from float32, and notes a clear loss."""
     metric = task_named(rows[0]["task"]).chief_metric(rows[0]["ranked_by"])
     reference = next((row for row in rows if row["precision"] == "float32"), None)
     if reference is None:
@@ -118,7 +120,8 @@ def _rank(rivals: list[ScoredRow]) -> None:
         for row in heard:
             if row is not best and _are_tied(row, best, place):
                 row["tied_in"].append(place)
-    place, best = rivals[0]["ranked_in"], best_of(rivals)
+    place = rivals[0]["ranked_in"]
+    best = best_of(rivals)
     for row in rivals:
         others = (other for other in rivals if other is not row)
         row["best"] = row is best
@@ -141,7 +144,7 @@ def _recommend(rows: list[Row]) -> None:
 
 
 def _are_tied(one: ScoredRow, other: ScoredRow, place: str) -> bool:
-    """A single recording gives no interval, and can tell no two models apart."""
+    """Two rows are tied if the interval of their difference holds zero, or if it has none."""
     ours, theirs = scores_of(one, place), scores_of(other, place)
     if (ours.get("keeps_rate") is False) != (theirs.get("keeps_rate") is False):
         return False
@@ -158,4 +161,7 @@ def _difference(one: Scores, other: Scores, metric: str) -> Difference:
 
 
 def _store(row: ScoredRow, name: str, difference: Difference) -> None:
-    row[name], row[f"{name}_ci_low"], row[f"{name}_ci_high"] = difference
+    value, low, high = difference
+    row[name] = value
+    row[f"{name}_ci_low"] = low
+    row[f"{name}_ci_high"] = high

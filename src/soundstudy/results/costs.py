@@ -70,9 +70,8 @@ class Costs(TypedDict):
 def row_costs(outcome: Outcome, bundle: Bundle) -> dict[str, Any]:
     """Returns the `Costs` of an outcome that has a timing, and its runner's own metrics."""
     assert outcome.timing is not None
-    timing, quiet = outcome.timing, None
-    if "quiet_ms" in timing.metrics:
-        quiet = quiet_share(outcome, bundle)
+    timing = outcome.timing
+    quiet = quiet_share(outcome, bundle) if "quiet_ms" in timing.metrics else None
     return cost_figures(timing, outcome.budget, bundle.hop_ms, outcome.supply, quiet)
 
 
@@ -153,7 +152,10 @@ def cost_figures(
 
 
 def _awake(load: Range, quiet_load: float, quiet: float) -> Range:
-    """The high end stays that of a site which is never quiet, as negatives are only a sample."""
+    """Returns the load of firmware that sleeps through the share `quiet` of its windows.
+
+    The high end stays that of a site which is never quiet, as the negatives are only a sample.
+    """
     kept = 1 - quiet + quiet * min(quiet_load / load.typical, 1)
     return load.times(kept)._replace(high=load.high)
 
@@ -180,14 +182,19 @@ def _power(supply: Supply, load: Range, hop_ms: float) -> dict[str, Any]:
 
 
 def _at_lowest_clock(supply: Supply, load: Range, budget: Budget) -> dict[str, Any]:
-    """Takes the cycles to stay as they are, though a slower clock waits less for the flash."""
+    """Finds the lowest clock whose load is within budget, and the power at that clock.
+
+    It assumes the same cycles, though a slower clock waits less for the flash.
+    """
     if supply.clock_hz is None or supply.lowest_clock_hz is None:
         return {}
     needed_hz = supply.clock_hz * load.high / min(budget.cpu_load, 1)
-    clock_hz = max(math.ceil(needed_hz / _CLOCK_STEP_HZ) * _CLOCK_STEP_HZ, supply.lowest_clock_hz)
+    steps = math.ceil(needed_hz / _CLOCK_STEP_HZ)
+    clock_hz = max(steps * _CLOCK_STEP_HZ, supply.lowest_clock_hz)
     if clock_hz >= supply.clock_hz:
         return {}
-    slowed, slowed_load = supply.at_clock(clock_hz), load.times(supply.clock_hz / clock_hz)
+    slowed = supply.at_clock(clock_hz)
+    slowed_load = load.times(supply.clock_hz / clock_hz)
     return {
         "lowest_clock_hz": clock_hz,
         "lowest_clock_power_mw": slowed.power_mw(slowed_load).typical,

@@ -12,7 +12,7 @@ _ABSENT_IN_0_2 = {"ranked_in": CLEAN, "may_know_test_clips": False, "task": "cla
 
 
 def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns today's rows as they are."""
+    """A row of this release comes back unchanged."""
     row = {**_ABSENT_IN_0_2, "environments": {}, **stored}
     if resamples := row.pop("resamples", None):
         counts = row["sources"], row["clips"]

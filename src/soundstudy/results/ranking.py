@@ -32,7 +32,7 @@ def lowest_score(row: Scores) -> float | None:
 
 
 def chance_of(row: Scores, place: str | None = None) -> float:
-    """Rows of earlier releases know only what guessing gets in accuracy."""
+    """Returns the score of guessing. Rows of earlier releases have it for accuracy only."""
     chance = scores_of(row, place).get("chance")
     if chance is None and row["ranked_by"] == "accuracy":
         chance = row["majority_baseline"]
@@ -46,7 +46,7 @@ def ends_of(row: Scores, key: str) -> tuple[float, float]:
 
 
 def is_clearly_below(one: Scores, other: Scores, key: str) -> bool:
-    """Ranges that overlap do not separate two rows, and neither does a figure that is unknown."""
+    """Tells whether one row's whole range lies below the other's. An unknown figure does not."""
     if one[key] is None or other[key] is None:
         return False
     return ends_of(one, key)[1] < ends_of(other, key)[0]
@@ -68,18 +68,22 @@ def highest(rows: Sequence[AnyRow], place: str | None = None) -> list[AnyRow]:
 
 
 def is_entrant(row: Scores) -> bool:
-    """A sweep sends only its winner, or the test folds would be choosing among its settings."""
+    """Tells whether a row may be ranked, which a leaking one may not.
+
+    A sweep enters only its winner, or the test folds would be choosing among its settings.
+    """
     return not row["leaking"] and (not row["sweep"] or bool(row["sweep_winner"]))
 
 
 def is_contender(row: Scores) -> bool:
+    """Tells whether a row may be its platform's best: it is ranked, and within budget."""
     return is_entrant(row) and bool(row["within_budget"])
 
 
 def best_of(rows: Iterable[ScoredRow], place: str | None = None) -> ScoredRow | None:
     """Returns the contender with the highest score. Of equals, a clearly faster or smaller wins.
 
-    Guessing wins nothing, and neither does recall that is bought with too many false alarms.
+    A row cannot win if it is no better than guessing, or raises too many false alarms.
     """
     contenders = [
         row
@@ -92,7 +96,7 @@ def best_of(rows: Iterable[ScoredRow], place: str | None = None) -> ScoredRow | 
 
 
 def best_first(rows: Iterable[AnyRow]) -> list[AnyRow]:
-    """Sorts from the recommended row down by score, and then by power. Idle rows come last."""
+    """Sorts from the recommended row down by score, then by power. Empty rows come last."""
 
     def rank(row: AnyRow) -> tuple[object, ...]:
         if row["latency_ms"] is None:

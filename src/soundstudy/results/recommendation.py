@@ -20,7 +20,7 @@ Promise = Literal["chance", "budget", "rate", "score", "battery"]
 
 
 def promises(row: ScoredRow) -> dict[Promise, bool | None]:
-    """Says of all that is asked of a row whether it is kept, broken or, with None, not shown."""
+    """Returns each requirement on a row, as kept (True), broken (False) or not shown (None)."""
     score, low = score_of(row), lowest_score(row)
     kept: dict[Promise, bool | None] = {
         "chance": _beats_chance(score, low, chance_of(row)),
@@ -80,13 +80,15 @@ def _unkept(row: ScoredRow) -> dict[Promise, bool | None]:
 def preferred(rows: Sequence[ScoredRow]) -> ScoredRow | None:
     """Returns the row with the least power, of the qualified rows that score well enough.
 
-    Where the ranges of power overlap, the score decides, and the estimate only between equals.
-    Assumed currents have so wide a range that they overlap with most, so they come last there.
+    Where the ranges of power overlap, the higher score wins, and of equal scores the lower
+    estimate. A chip with assumed currents overlaps with most others, so it comes last among them.
     """
     good = [row for row in rows if has_needs(row) or row["tied_with_top"]] or highest(rows)
-    frugal = lowest_in(good, "power_mw") or good
-    sure = [row for row in frugal if not row["power_assumed"]] or frugal
-    return min(highest(sure), key=lambda row: (row["power_mw"] or 0, not row["best"]), default=None)
+    low_power = lowest_in(good, "power_mw") or good
+    known = [row for row in low_power if not row["power_assumed"]] or low_power
+    return min(
+        highest(known), key=lambda row: (row["power_mw"] or 0, not row["best"]), default=None
+    )
 
 
 def runner_up(pick: ScoredRow, rows: Sequence[ScoredRow]) -> ScoredRow | None:
@@ -115,11 +117,14 @@ def budget_shares(row: ScoredRow) -> dict[str, float]:
 
 
 def _shortfall(row: ScoredRow) -> float:
+    """Multiplies the factors by which a row misses each of its limits and needs."""
     factors = list(budget_shares(row).values())
     if limit := row["false_alarm_limit"]:
         factors.append((scores_of(row)["worst_false_alarms_per_hour"] or 0) / limit)
-    reached = (lowest_score(row) or score_of(row), ends_of(row, "battery_days")[0])
-    for wanted, got in zip((row["needs_score"], row["needs_battery_days"]), reached, strict=True):
-        if wanted:
-            factors.append(wanted / got if got else math.inf)
+    if needed := row["needs_score"]:
+        score = lowest_score(row) or score_of(row)
+        factors.append(needed / score if score else math.inf)
+    if needed := row["needs_battery_days"]:
+        days, _ = ends_of(row, "battery_days")
+        factors.append(needed / days if days else math.inf)
     return math.prod(max(factor, 1) for factor in factors)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from importlib import metadata
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
@@ -36,7 +37,7 @@ PACKAGES = "soundstudy tensorflow keras ai-edge-litert numpy librosa soxr ziglan
 
 
 class Row(TypedDict):
-    """A row says this much whether or not it ran. It is a dict, as it is stored as JSON.
+    """The keys that every row has, whether or not it ran. It is a dict, as it is stored as JSON.
 
     A runner's metrics and a paper's figures add keys of their own.
     """
@@ -92,9 +93,9 @@ class Row(TypedDict):
 
 
 class ScoredRow(Row, Costs):
-    """A row that ran also has these figures. The others hold None under these keys.
+    """The figures of a row that ran. A row that did not run holds None under these keys.
 
-    So does a detector's row under those of clips, from `accuracy` to `unknown_rate`.
+    A detector's row holds None under classification's keys, from `accuracy` to `unknown_rate`.
     """
 
     accuracy: float
@@ -174,8 +175,11 @@ class ScoredRow(Row, Costs):
 _OTHER_KEYS = {*Row.__annotations__, *Costs.__annotations__, "evidence"}
 _SCORE_KEYS = [key for key in ScoredRow.__annotations__ if key not in _OTHER_KEYS]
 FIGURE_KEYS = [*_SCORE_KEYS, *Costs.__annotations__]
-# A spreadsheet shows the row's names first, then its figures.
-_KEYS = [*list(Row.__annotations__)[:9], *FIGURE_KEYS, *Row.__annotations__]
+# A spreadsheet shows the row's names and status first, then its figures, then the rest.
+_FIRST_KEYS = takewhile(lambda key: key != "cause", Row.__annotations__)
+_KEYS = [*_FIRST_KEYS, *FIGURE_KEYS, *Row.__annotations__]
+# The keys that tell a study's rows apart.
+CELL_KEYS = ("dataset", "protocol", "model", "precision", "platform")
 AnyRow = TypeVar("AnyRow", bound=Mapping[str, Any])
 
 
@@ -209,17 +213,28 @@ def scored(rows: Iterable[Row]) -> list[ScoredRow]:
 
 
 def places(row: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
-    """Returns a row's scores by where they were taken: clean, in environments, and `test_on`."""
-    return {CLEAN: row, **row["environments"], **({TEST_ON: row[TEST_ON]} if row[TEST_ON] else {})}
+    """Returns a row's scores by place, with the clean ones first.
+
+    A place is a kind of test sound: `clean`, an environment's name, or `test_on`.
+    """
+    return {CLEAN: row, **other_places(row)}
+
+
+def other_places(row: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """Returns a row's scores in each place but `clean`."""
+    found = dict(row["environments"])
+    if row[TEST_ON]:
+        found[TEST_ON] = row[TEST_ON]
+    return found
 
 
 def with_dotted_scores(row: AnyRow) -> AnyRow:
     """Returns a copy with keys such as `street.accuracy`, for whatever takes only flat values."""
     dotted = {
         f"{place}.{key}": value
-        for place, scores in places(row).items()
+        for place, scores in other_places(row).items()
         for key, value in scores.items()
-        if place != CLEAN and not isinstance(value, list | dict)
+        if not isinstance(value, list | dict)
     }
     return changed(row, **dotted)
 
@@ -244,8 +259,10 @@ def candidate_name(row: Row) -> str:
 
 
 def warned_name(row: Row) -> str:
-    """Returns the name under which a row may be called the best."""
-    return candidate_name(row) + f" (which {MAY_KNOW_TEST_CLIPS})" * row["may_know_test_clips"]
+    """Returns the model's name, with a warning if its scores may be too high."""
+    if row["may_know_test_clips"]:
+        return f"{candidate_name(row)} (which {MAY_KNOW_TEST_CLIPS})"
+    return candidate_name(row)
 
 
 def grouped(rows: Iterable[AnyRow], *keys: str) -> list[list[AnyRow]]:
@@ -261,12 +278,13 @@ def _description(outcome: Outcome) -> dict[str, Any]:
     leaking = outcome.cell.protocol == LEAKING_PROTOCOL
     evaluation = outcome.settings.get("evaluation", {})
     asked = evaluation.get("folds", "all")
-    tested, held = len(manifest.folds if asked == "all" else asked), len(manifest.folds)
-    partial = manifest.partial or tested < held
+    fold_count = len(manifest.folds)
+    tested = fold_count if asked == "all" else len(asked)
+    partial = manifest.partial or tested < fold_count
     marks = {
         "synthetic": manifest.synthetic,
         "partial": partial,
-        f"{tested} of {held} folds": tested < held,
+        f"{tested} of {fold_count} folds": tested < fold_count,
         f"{len(manifest.skipped)} skipped": manifest.skipped,
         SPLIT_BY_TIME: manifest.split_by_time,
         "leaking": leaking,
@@ -320,7 +338,8 @@ def _published(outcome: Outcome) -> dict[str, Any]:
     if not by_paper:
         return {}
     firsts = ChainMap(*by_paper.values())
-    return {f"published_{key}": value for key, value in firsts.items()} | {
+    return {
+        **{f"published_{key}": value for key, value in firsts.items()},
         "published": [{"paper": paper, "figures": given} for paper, given in by_paper.items()],
         "published_by": "; ".join(by_paper),
     }
@@ -343,5 +362,7 @@ def git_commit(folder: Path) -> str | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     commit = re.search(rb"^# branch\.oid ([0-9a-f]+)$", answer.stdout, re.MULTILINE)
+    if commit is None:
+        return None
     is_dirty = any(not line.startswith(b"#") for line in answer.stdout.splitlines())
-    return commit[1].decode() + "-dirty" * is_dirty if commit else None
+    return commit[1].decode() + ("-dirty" if is_dirty else "")

@@ -15,10 +15,10 @@ import pytest
 from soundstudy.errors import InputError, UnavailableError
 from soundstudy.results.tracking.connection import Address, Connection, store_address
 from soundstudy.results.tracking.server import runs_page, serve
-from soundstudy.results.tracking.store import fetch_bundle, read_rows
+from soundstudy.results.tracking.store import fetch_bundle
 from tests.results.browser import chromium
 from tests.results.outcomes import outcome
-from tests.results.tracked import NAME, lasting, runs, track, tracker
+from tests.results.tracked import NAME, lasting, read_rows, runs, track, tracker
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "no_plots")]
 SECRET = "hunter2"

@@ -12,10 +12,10 @@ import pytest
 from soundstudy.errors import InputError, StudyError, UnavailableError
 from soundstudy.records.bundle import load_bundle
 from soundstudy.results.tracking.runs import safe_key
-from soundstudy.results.tracking.store import UNFINISHED, fetch_bundle, read_rows
+from soundstudy.results.tracking.store import UNFINISHED, fetch_bundle
 from soundstudy.results.tracking.tracker import Tracker
 from tests.results.outcomes import HOSTILE, manifest, outcome, timing
-from tests.results.tracked import NAME, client, lasting, runs, track, tracker
+from tests.results.tracked import NAME, client, lasting, read_rows, runs, track, tracker
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("workspace", "no_plots")]
 

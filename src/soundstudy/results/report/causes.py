@@ -17,8 +17,8 @@ _IN_PLAIN_WORDS = {
 }
 
 
-def why_idle(row: Line) -> str:
-    """Returns why a row did not run, for the place where its figures would stand."""
+def why_not_run(row: Line) -> str:
+    """Returns why a row did not run, to stand in place of its figures."""
     reason = row["reason"]
     return _IN_PLAIN_WORDS[row["status"]] + (f": {reason}" if reason else ".")
 
@@ -44,8 +44,9 @@ def _cause(row: Row) -> Cause:
 
 
 def _shared_reason(rows: list[Row]) -> str:
-    """Where the rows' amounts differ, it gives their range. Of their details it gives the first."""
-    first, *_ = causes = list(map(_cause, rows))
+    """Words one reason for several rows, with the range of their amounts and the first detail."""
+    causes = list(map(_cause, rows))
+    first = causes[0]
     if first.detail and any(cause.detail != first.detail for cause in causes):
         first = replace(first, detail=f"For {candidate_name(rows[0])}: {first.detail}")
     amounts = zip(*(cause.amounts for cause in causes), strict=False)
@@ -77,6 +78,7 @@ def row_names(some: Sequence[Row], rows: Sequence[Row]) -> str:
 
 
 def _models(some: list[Row], peers: list[Row]) -> str:
+    """Names some of a platform's rows, by their precision or model alone where that is enough."""
     names = set(map(candidate_name, some))
 
     def are_all(key: str, value: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from soundstudy.records.outcome import CLEAN, TEST_ON
 from soundstudy.results.ranking import RANGES, ends_of
-from soundstudy.results.rows import MAY_KNOW_TEST_CLIPS, places
+from soundstudy.results.rows import MAY_KNOW_TEST_CLIPS, other_places
 from soundstudy.text import aligned, one_line
 
 # A line of a table: a row, perhaps with keys added, or one of its parts, such as a class.
@@ -16,6 +16,8 @@ Line = Mapping[str, Any]
 
 TERMINAL_WIDTH = 100
 _SIGNS = {"emulated": "†", "estimated": "~"}
+TRAINED_ON_TEST_SIGN = "‡"
+TRAINED_ON_TEST_NOTE = f"{TRAINED_ON_TEST_SIGN} It {MAY_KNOW_TEST_CLIPS}."
 _SIGNED = {
     "emulated": "Emulated, not timed on a board.",
     "estimated": "Estimated, and scored on this computer.",
@@ -30,13 +32,14 @@ def percent(share: float) -> str:
 
 def points(difference: float) -> str:
     """Writes a difference of shares in percentage points."""
-    return f"{round(100 * difference, 1) + 0.0:+.1f}"
+    return f"{100 * difference:+z.1f}"
 
 
 def significant(value: float) -> str:
     """Writes three significant digits, or all that stand before the point."""
-    digits = 2 - math.floor(math.log10(abs(float(f"{value:.3g}")))) if value else 0
-    return f"{value:,.{max(digits, 0)}f}"
+    rounded = float(f"{value:.3g}")  # so that 9.996 counts as 10.0
+    decimals = 2 - math.floor(math.log10(abs(rounded))) if rounded else 0
+    return f"{value:,.{max(decimals, 0)}f}"
 
 
 def milliseconds(value: float) -> str:
@@ -137,7 +140,7 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 
 @dataclass(frozen=True)
 class Column:
-    """A column has a title, and writes its cell for any line."""
+    """A column's title, and the function that writes its cell for a line."""
 
     title: str
     text: Callable[[Line], str]
@@ -151,7 +154,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """A table holds columns and lines whose cells are plain text."""
+    """A titled table whose cells are plain text."""
 
     title: str
     columns: Sequence[Column]
@@ -171,7 +174,7 @@ class Table:
 def make_table(
     title: str, wanted: Sequence[Column], rows: Sequence[Line], notes: Sequence[str] = ()
 ) -> Table:
-    """Leaves out the columns that would be empty."""
+    """Returns a table of the wanted columns, without those that would be empty."""
     filled = [column for column in wanted if any(column.text(row) for row in rows)]
     return Table(title, filled, rows, [one_line(note) for note in notes])
 
@@ -191,7 +194,7 @@ def written(key: str, value: float) -> str:
 
 
 def written_for(row: Line, key: str, value: float) -> str:
-    """The figure that ranks is a share, also where a plug-in's task names it."""
+    """Like `written`, but the figure that ranks is always a percentage, even a plug-in's."""
     return percent(value) if key == row.get("ranked_by") else written(key, value)
 
 
@@ -227,7 +230,7 @@ def ranged(key: str, title: str | None = None) -> Column:
 
 
 def timed(key: str) -> Column:
-    """An estimated time may be several times off, so only its range is shown."""
+    """Returns the column of a time. An estimate may be several times off, so it shows a range."""
     plain = figure(key)
 
     def text(row: Line) -> str:
@@ -242,9 +245,13 @@ def marked(column: Column) -> Column:
 
     def text(row: Line) -> str:
         plain = column.text(row)
-        return plain and _SIGNS.get(row["latency_source"], "") + plain
+        return _SIGNS.get(row["latency_source"], "") + plain if plain else ""
 
     return replace(column, text=text)
+
+
+def trained_on_test_sign(row: Line) -> str:
+    return TRAINED_ON_TEST_SIGN if row["may_know_test_clips"] else ""
 
 
 def source_notes(rows: Sequence[Line]) -> list[str]:
@@ -270,7 +277,7 @@ def interval_text(row: Line, key: str) -> str:
 
 
 def names_of(row: Line) -> dict[str, Any]:
-    """Returns what `IDENTITY` shows. A part of a row, such as a class, takes no more from it."""
+    """Returns the keys that `IDENTITY` shows, for the line of a row's part, such as a class."""
     keys = ("compared_study", "dataset", "marks", "model", "own_model", "precision", "platform")
     return {key: row.get(key) for key in keys}
 
@@ -310,7 +317,7 @@ def dotted(place: str, key: str) -> str:
 
 
 def ranking_interval(metric: str, place: str = CLEAN) -> Column:
-    """The interval is shown for the figure that ranks, and stands beside it."""
+    """Returns the column of a score's interval. Only the score that ranks fills it."""
     key = dotted(place, metric)
 
     def text(row: Line) -> str:
@@ -335,7 +342,7 @@ def sound_text(place: str, scores: Line) -> str:
 
 
 def _clean_text(scores: Line) -> str:
-    """Events that were pasted into other sound must not pass for the recordings as they are."""
+    """Says `composed` in place of `clean` where events were pasted into other sound."""
     if not scores.get("composed"):
         return CLEAN
     count = scores.get("composed_events")
@@ -346,7 +353,7 @@ def place_titles(rows: Sequence[Line]) -> dict[str, str]:
     """Returns a title for each kind of sound that was scored beside the clean test clips."""
     titles: dict[str, set[str]] = {}
     for row in rows:
-        for place, scores in list(places(row).items())[1:]:
+        for place, scores in other_places(row).items():
             titles.setdefault(place, set()).add(place_text(place, scores))
     return {place: place if others else title for place, (title, *others) in titles.items()}
 
@@ -368,10 +375,15 @@ def place_columns(
 STUDY = label("compared_study", "study", names_line=True)
 DATASET = Column("dataset", dataset_text, names_line=True)
 MODEL = Column("model", lambda row: row.get("own_model") or row["model"], names_line=True)
-PRECISION, PLATFORM = label("precision", names_line=True), label("platform", names_line=True)
-CLASS, RAM_KIND = label("name", "class", names_line=True), label("ram_kind", "RAM of")
-SOURCE, BUDGET = label("latency_source", "source"), label("budget_verdict", "budget")
-RANK, NOTES = Column("rank", _rank_text), label("references", "notes")
+PRECISION = label("precision", names_line=True)
+PLATFORM = label("platform", names_line=True)
+SOUND = label("place", "sound", names_line=True)
+CLASS = label("name", "class", names_line=True)
+RAM_KIND = label("ram_kind", "RAM of")
+SOURCE = label("latency_source", "source")
+BUDGET = label("budget_verdict", "budget")
+RANK = Column("rank", _rank_text)
+NOTES = label("references", "notes")
 
 CANDIDATE = (STUDY, DATASET, MODEL, PRECISION)
 IDENTITY = (*CANDIDATE, PLATFORM)

@@ -51,10 +51,12 @@ def chief_scores(rows: Sequence[Line]) -> list[Column]:
 
 
 def _power(rows: list[ScoredRow]) -> Table:
-    """Rows of earlier releases have only their energy and battery life."""
+    """Rows of earlier releases have only their energy and battery life, and no parts."""
     lines = []
     sources: dict[str, None] = {}
-    for row in (row for row in rows if row["energy_source"]):
+    for row in rows:
+        if not row["energy_source"]:
+            continue
         parts = row["power_parts"] or {}
         lines.append({**row, **{f"{name}_mw": part["mw"] for name, part in parts.items()}})
         for name, part in parts.items():
@@ -101,7 +103,7 @@ def _smallest_chips(rows: list[Row]) -> Iterator[Table]:
     if len(chips) < 2:
         return
     on_chips = [row for group in sorted(chips, key=_size) for row in group]
-    lines = [_smallest(homes) for homes in grouped(on_chips, "dataset", "model", "precision")]
+    lines = [_smallest(of_model) for of_model in grouped(on_chips, "dataset", "model", "precision")]
     wanted = [*CANDIDATE, label("pick", "smallest chip"), columns.timed("latency_ms")]
     wanted += [columns.SOURCE, columns.timed("cpu_load"), *figures("ram_bytes flash_bytes")]
     wanted.append(label("others", "also fits"))
@@ -110,7 +112,7 @@ def _smallest_chips(rows: list[Row]) -> Iterator[Table]:
 
 
 def _size(rows: Sequence[Line]) -> list[float]:
-    """A board of unknown size is never put before another."""
+    """Orders chips by size. One of unknown size comes last."""
     return [rows[0].get(key) or float("inf") for key in _SIZE_KEYS]
 
 
@@ -137,8 +139,8 @@ def _best(rivals: list[Row]) -> Line:
     return _line(rivals, pick, pick=name, ties=", ".join(ties))
 
 
-def _smallest(homes: list[Row]) -> Line:
-    """The rows are in order of their chips' size."""
-    fitting = [row for row in scored(homes) if row["within_budget"]]
+def _smallest(of_model: list[Row]) -> Line:
+    """Takes one model's rows, in order of their chips' size."""
+    fitting = [row for row in scored(of_model) if row["within_budget"]]
     first, *others = [row["platform"] for row in fitting] or ["none"]
-    return _line(homes, next(iter(fitting), None), pick=first, others=", ".join(others))
+    return _line(of_model, next(iter(fitting), None), pick=first, others=", ".join(others))

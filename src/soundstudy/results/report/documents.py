@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from soundstudy.results.pages import render_page
 from soundstudy.results.report import causes
 from soundstudy.results.report.answers import HEADING, answers
 from soundstudy.results.report.columns import DATASET, Table, dataset_text
 from soundstudy.results.report.excerpt import bare_table
 from soundstudy.results.report.method import method
-from soundstudy.results.report.prose import has_figures
+from soundstudy.results.report.notes import has_figures
 from soundstudy.results.report.selection import Report
 from soundstudy.results.report.tables import (
     detail_tables,
@@ -84,32 +85,28 @@ def to_html(report: Report) -> bytes:
 
 def page(report: Report, plots: "Sequence[Plot]", narrow: "Sequence[Plot]" = ()) -> bytes:
     """Returns the HTML report with these plots. A phone shows the `narrow` ones, or scrolls."""
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    loader = PackageLoader("soundstudy.results.report")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    templates.trim_blocks = templates.lstrip_blocks = True
-    templates.finalize = lambda value: one_line(value) if type(value) is str else value
-    templates.filters["why_idle"] = causes.why_idle
-    templates.tests["with_figures"] = has_figures
     rows = report.lines
     counts = [f"{len(group)} {group[0]['status']}" for group in grouped(rows, "status")]
     # In the usual table, a row that did not run says why where its figures would stand.
-    with_idle = not (report.pivot or report.keys)
-    untold = [row for row in rows if has_figures(row) or not with_idle]
+    with_empty_rows = not (report.pivot or report.keys)
+    untold = [row for row in rows if has_figures(row) or not with_empty_rows]
     for_phones = {plot.stem: _address(plot) for plot in narrow}
 
     def shown(plot: "Plot") -> tuple[str, str, str | None]:
         return plot.title, _address(plot), for_phones.get(plot.stem)
 
-    text = templates.get_template("report.html.j2").render(
+    return render_page(
+        __package__,
+        "templates/report.html.j2",
+        why_not_run=causes.why_not_run,
+        has_figures=has_figures,
         study=report.title,
         summary=" ".join([f"{counted(len(rows), 'row')}: {', '.join(counts)}.", *report.remarks]),
         headings={"answers": HEADING, "causes": causes.HEADING},
         answers=answers(report),
-        main=_dataset_in_title(main_table(report, with_idle)),
+        main=_dataset_in_title(main_table(report, with_empty_rows)),
         causes=causes.cause_lines(untold),
-        with_idle=with_idle,
+        with_empty_rows=with_empty_rows,
         summaries=list(map(_dataset_in_title, summary_tables(report))),
         details=list(map(_dataset_in_title, detail_tables(report))),
         main_plots=[shown(plot) for plot in plots if plot.is_main],
@@ -117,7 +114,6 @@ def page(report: Report, plots: "Sequence[Plot]", narrow: "Sequence[Plot]" = ())
         by_class=_by_class(rows),
         method=method(rows),
     )
-    return text.encode()
 
 
 def _address(plot: "Plot") -> str:
@@ -126,7 +122,7 @@ def _address(plot: "Plot") -> str:
 
 
 def _dataset_in_title(table: Table) -> Table:
-    """A column that says the same on every line would push the last ones off a laptop's screen."""
+    """Moves the dataset's name to the title if all lines share it, to make the table narrower."""
     datasets = set(map(dataset_text, table.rows))
     kept = [column for column in table.columns if column != DATASET]
     if len(datasets) != 1 or not kept:

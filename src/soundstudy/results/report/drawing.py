@@ -12,23 +12,31 @@ from soundstudy.results.ranking import best_first
 from soundstudy.results.rows import ScoredRow, grouped
 from soundstudy.text import one_line, shortened
 
-GREY, RED = "#8a8f98", "#d55e00"
+GREY = "#8a8f98"
 # Okabe and Ito's palette, which colour-blind readers can tell apart, and three more.
 COLOURS = (
-    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", RED),
-    *("#332288", "#882255", "#999933"),
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#d55e00",
+    "#332288",
+    "#882255",
+    "#999933",
 )
 MARKERS = {"float32": "o", "int8": "s", "int8-qat": "D"}
 LINE_STYLES = {"float32": "--", "int8": "-", "int8-qat": "-."}
 LIMIT_LINE: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.2}
-MAX_BARS, MAX_CURVES = 16, 9
+MAX_BARS = 16
+MAX_CURVES = 9
 _LETTERS_PER_IN = 14
 Titles = Literal["platform", "platform and source"] | None
 
 
 @dataclass(frozen=True)
 class PlotLayout:
-    """A layout gives the size of a report's plots. Without a height, each takes what suits it."""
+    """The size of a report's plots. Without a height, each plot takes the one that it needs."""
 
     width_in: float = 9.0
     height_in: float | None = None
@@ -46,7 +54,7 @@ class PlotLayout:
 
 @dataclass
 class Canvas:
-    """A chart draws on the figure, and sets the heights that it needs without title and legend."""
+    """What a chart draws on. The chart sets the heights that it needs, without title and legend."""
 
     figure: Figure
     layout: PlotLayout
@@ -92,7 +100,8 @@ class Canvas:
         )
         grid[-1, 0].set_xlabel(self.layout.folded(xlabel, 0.6))
         for line, group in zip(grid, groups, strict=True):
-            shown, facts = group[:MAX_BARS], timing_facts(group) if titles else []
+            shown = group[:MAX_BARS]
+            facts = timing_facts(group) if titles else []
             if titles == "platform":
                 del facts[1:]
             yield line, shown
@@ -115,13 +124,14 @@ def short(text: str, limit: int = 36) -> str:
 
 def name_limit(rows: list[ScoredRow], layout: PlotLayout) -> int:
     """Returns the usual length of a model's name, or more if two names would become the same."""
-    models, usual = {row["model"] for row in rows}, 20 if layout.is_narrow else 36
+    models = {row["model"] for row in rows}
+    usual = 20 if layout.is_narrow else 36
     lengths = range(usual, 2 * usual + 1)
     return max(lengths, key=lambda limit: len({short(model, limit) for model in models}))
 
 
 def distinct_models(rows: list[ScoredRow]) -> list[ScoredRow]:
-    """One model's curves on several platforms would lie on top of each other."""
+    """Returns one row for each model and precision, as its other platforms' curves are alike."""
     return [same[0] for same in grouped(best_first(rows), "model", "precision")]
 
 

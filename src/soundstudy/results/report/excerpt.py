@@ -7,19 +7,18 @@ from soundstudy.errors import InputError
 from soundstudy.results.report import columns
 from soundstudy.results.report.columns import IDENTITY, Column, Line, Table, make_table
 from soundstudy.results.report.devices import chief_scores
+from soundstudy.results.report.notes import has_figures
 from soundstudy.results.report.pivot import pivoted_table
-from soundstudy.results.report.prose import has_figures
 from soundstudy.results.report.selection import Report
 from soundstudy.results.report.tables import chosen_column
-from soundstudy.results.rows import MAY_KNOW_TEST_CLIPS, Row
+from soundstudy.results.rows import Row
 
 _TIME = re.compile(r"(?<!published_)(latency|p95|frontend|model|backbone|head)_ms$|^cpu_load$")
-_UNCHECKED = "‡"
 _INTERVAL_NOTE = "In brackets, 95% intervals."
 
 
 def bare_table(report: Report) -> Table:
-    """Returns the table. Its notes are only what its figures would mislead without."""
+    """Returns the table, with notes that give only the caveats, such as what was emulated."""
     rows = [row for row in report.lines if has_figures(row)]
     if not rows:
         raise InputError("--bare has no table to write, since none of these rows ran.")
@@ -35,7 +34,7 @@ def bare_table(report: Report) -> Table:
         notes += columns.source_notes(rows)
     if columns.MODEL in wanted and any(row["may_know_test_clips"] for row in rows):
         wanted[wanted.index(columns.MODEL)] = replace(columns.MODEL, text=_warned_model)
-        notes.append(f"{_UNCHECKED} It {MAY_KNOW_TEST_CLIPS}.")
+        notes.append(columns.TRAINED_ON_TEST_NOTE)
     if "ram_bytes" in report.keys and columns.RAM_KIND not in wanted:
         notes += _ram_kinds(rows)
     table = Table("Results", wanted, rows, notes)
@@ -43,7 +42,7 @@ def bare_table(report: Report) -> Table:
 
 
 def _scores_with_intervals(report: Report, rows: list[Row]) -> tuple[list[Column], list[str]]:
-    """Every chosen score keeps its interval. Unasked, a paper's column has room for one."""
+    """Every score that `--columns` names gets its interval. By default, only the ranking one."""
     if report.keys:
         wanted = [chosen_column(key, rows) for key in report.keys]
         keys = {key for key in report.keys if f"{key}_ci_low" not in report.keys}
@@ -86,7 +85,7 @@ def _is_time(column: Column) -> bool:
 
 
 def _warned_model(row: Line) -> str:
-    return columns.MODEL.text(row) + (_UNCHECKED if row["may_know_test_clips"] else "")
+    return columns.MODEL.text(row) + columns.trained_on_test_sign(row)
 
 
 def _ram_kinds(rows: list[Row]) -> list[str]:

@@ -11,16 +11,28 @@ from soundstudy.results.report.columns import Line
 from soundstudy.results.report.documents import to_html, to_markdown
 from soundstudy.results.report.latex import to_latex
 from soundstudy.results.report.method import method
+from soundstudy.results.report.notes import status_and_notes
 from soundstudy.results.report.pivot import pivoted_records
-from soundstudy.results.report.prose import status_and_notes
 from soundstudy.results.report.selection import Report
 from soundstudy.results.rows import Row, changed, scored, with_dotted_scores
 from soundstudy.text import csv_cells, one_line, utf_8
 
 Lines = Iterable[Sequence[object]]
 
-_NESTED = {"folds", "classes", "confusion", "coverage_curve", "events", "published", "cause"}
-_NESTED |= {"environments", "test_on", "curves", "recall_curve", "curve"}
+_NESTED = {
+    "folds",
+    "classes",
+    "confusion",
+    "coverage_curve",
+    "events",
+    "published",
+    "cause",
+    "environments",
+    "test_on",
+    "curves",
+    "recall_curve",
+    "curve",
+}
 _NAMES = ("dataset", "model", "precision", "protocol", "marks")
 _SHARES = re.compile(r"(accuracy|f1|recall|precision|baseline|coverage|cpu_load|_rate)\w*$")
 
@@ -45,17 +57,10 @@ def csv_bytes(lines: Lines) -> bytes:
 
 def to_xlsx(report: Report) -> bytes:
     from openpyxl import Workbook
-    from openpyxl.styles import Font
 
     sheets = {"results": _records(report)}
     for key in ("folds", "classes", "events"):
-        sheets[key] = [
-            _flat({name: row[name] for name in (*_names(report), "platform")})
-            # A class has a precision too.
-            | _flat({f"class_{k}" if k == "precision" else k: value for k, value in part})
-            for row in scored(report.rows)
-            for part in map(dict.items, row[key] or ())
-        ]
+        sheets[key] = list(_part_records(report, key))
     sheets["method"] = [
         {"topic": title, "text": text}
         for title, texts in method(report.lines).items()
@@ -64,27 +69,41 @@ def to_xlsx(report: Report) -> bytes:
     book = Workbook()
     book.remove(book.active)
     for title, records in sheets.items():
-        if not records:
-            continue
-        sheet = book.create_sheet(title)
-        header, *lines = _lines(records)
-        for line_number, line in enumerate([header, *lines], 1):
-            for column_number, value in enumerate(line, 1):
-                cell = sheet.cell(line_number, column_number)
-                cell.value = one_line(value) if isinstance(value, str) else value
-                if isinstance(value, str):
-                    cell.data_type = "s"  # or a name that starts with = would be a formula
-                elif isinstance(value, float) and _SHARES.search(str(header[column_number - 1])):
-                    cell.number_format = "0.0%"
-        for cell, values in zip(sheet[1], zip(header, *lines, strict=True), strict=True):
-            cell.font = Font(bold=True)
-            longest = max(len(value) for value in values if isinstance(value, str))
-            sheet.column_dimensions[cell.column_letter].width = min(max(longest, 8) + 3, 50)
-        sheet.freeze_panes = "C2"
-        sheet.auto_filter.ref = sheet.dimensions
+        if records:
+            _fill(book.create_sheet(title), records)
     stream = io.BytesIO()
     book.save(stream)
     return stream.getvalue()
+
+
+def _part_records(report: Report, key: str) -> Iterator[dict[str, Any]]:
+    """Yields a record for each of the folds, classes or events of each row."""
+    for row in scored(report.rows):
+        names = _flat({name: row[name] for name in (*_names(report), "platform")})
+        for part in row[key] or ():
+            # A class has a precision too.
+            own = {"class_precision" if name == "precision" else name: part[name] for name in part}
+            yield names | _flat(own)
+
+
+def _fill(sheet: Any, records: Sequence[Line]) -> None:
+    from openpyxl.styles import Font
+
+    for column_number, values in enumerate(zip(*_lines(records), strict=True), 1):
+        holds_shares = _SHARES.search(str(values[0]))
+        for line_number, value in enumerate(values, 1):
+            cell = sheet.cell(line_number, column_number)
+            cell.value = one_line(value) if isinstance(value, str) else value
+            if isinstance(value, str):
+                cell.data_type = "s"  # or a name that starts with = would be a formula
+            elif isinstance(value, float) and holds_shares:
+                cell.number_format = "0.0%"
+        title = sheet.cell(1, column_number)
+        title.font = Font(bold=True)
+        longest = max(len(value) for value in values if isinstance(value, str))
+        sheet.column_dimensions[title.column_letter].width = min(max(longest, 8) + 3, 50)
+    sheet.freeze_panes = "C2"
+    sheet.auto_filter.ref = sheet.dimensions
 
 
 def remarked_rows(report: Report) -> list[Row]:
@@ -98,12 +117,14 @@ def _names(report: Report) -> tuple[str, ...]:
 
 def _records(report: Report) -> list[dict[str, Any]]:
     """Returns the lines of the main table as flat data, with the keys that were chosen."""
-    records, names = list(map(_flat, remarked_rows(report))), _names(report)
+    records = list(map(_flat, remarked_rows(report)))
     if report.pivot:
-        return pivoted_records(records, names, report.keys)
+        return pivoted_records(records, _names(report), report.keys)
     if report.keys:
         return [{key: record.get(key) for key in report.keys} for record in records]
-    return [dict.fromkeys(names[: -len(_NAMES)]) | record for record in records]
+    if report.names:  # of several studies, whose names then come first
+        return [{"study": record["study"]} | record for record in records]
+    return records
 
 
 def _flat(row: Line) -> dict[str, Any]:

@@ -72,7 +72,8 @@ def _section(table: Table) -> list[str]:
 def _bare(report: Report) -> str:
     r"""Returns what `\input` takes inside a `table`. A title folds to the width of its cells."""
     table = bare_table(report)
-    lines, header = table.lines(), []
+    lines = table.lines()
+    header = []
     for column, cells in zip(table.columns, zip(*lines, strict=True), strict=True):
         words = textwrap.wrap(
             column.title, max(1, *map(len, cells)), break_long_words=False, break_on_hyphens=False
@@ -98,14 +99,18 @@ def _side(key: str | None) -> str:
 
 
 def _tabular(table: Table, header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
-    """It shrinks if it is wider than the line."""
+    """Returns a tabular that shrinks if it is wider than the line."""
+    sides = "".join(_side(column.key) for column in table.columns)
     return "\n".join(
         [
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{@{{}}{''.join(_side(each.key) for each in table.columns)}@{{}}}}",
-            *(r"\toprule", _line(header), r"\midrule"),
+            rf"\begin{{tabular}}{{@{{}}{sides}@{{}}}}",
+            r"\toprule",
+            _line(header),
+            r"\midrule",
             *(_line([_text(cell) for cell in line]) for line in lines),
-            *(r"\bottomrule", r"\end{tabular}}"),
+            r"\bottomrule",
+            r"\end{tabular}}",
         ]
     )
 

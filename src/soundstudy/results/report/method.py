@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from soundstudy.records.outcome import CLEAN, TEST_ON
+from soundstudy.records.outcome import TEST_ON
 from soundstudy.results.ranking import scores_of
 from soundstudy.results.report import columns
 from soundstudy.results.report.tasks import task_of
-from soundstudy.results.rows import Row, ScoredRow, grouped, places, scored
+from soundstudy.results.rows import Row, ScoredRow, grouped, other_places, scored
 from soundstudy.text import counted, first_few, listed, one_line
 
 _NAMED_MODELS = 6
@@ -67,7 +67,7 @@ def _data(rows: list[ScoredRow]) -> str:
 
 
 def _models(rows: list[ScoredRow]) -> Iterator[str]:
-    """Models that were made and listen alike share their sentences."""
+    """Describes together the models that share their training and their windows."""
     for alike in grouped(rows, "method", "sample_rate_hz", "window_ms", "hop_ms"):
         row = alike[0]
         name, *others = _distinct(map(columns.MODEL.text, alike))
@@ -100,11 +100,11 @@ def _level_gate(row: ScoredRow) -> Iterator[str]:
 
 
 def _other_sound(row: ScoredRow) -> Iterator[str]:
-    for place, scores in places(row).items():
+    for place, scores in other_places(row).items():
         name = columns.place_text(place, scores)
         if place == TEST_ON:
             yield f"The models were also scored on {name}, {scores['steps']}."
-        elif place != CLEAN:
+        else:
             yield f"In {name}, the test sound was heard with {scores['steps']}."
 
 
@@ -114,9 +114,10 @@ def _costs(rows: list[ScoredRow]) -> Iterator[str]:
         for same in grouped(rows, "latency_source")
     ]
     yield f"Times run from PCM to scores, and were {'; '.join(times)}."
-    elsewhere = [row for row in rows if row["scored_on"]]
-    but = f", but for those of {_platforms(elsewhere)}, which came from the host computer"
-    yield f"Scores came from the outputs of each platform's own code{but if elsewhere else ''}."
+    scores = "Scores came from the outputs of each platform's own code"
+    if elsewhere := [row for row in rows if row["scored_on"]]:
+        scores += f", but for those of {_platforms(elsewhere)}, which came from the host computer"
+    yield f"{scores}."
     if any(row["power_mw"] is not None for row in rows):
         yield (
             "Power was estimated for continuous listening, from the processor's load and the "

@@ -12,11 +12,13 @@ _SAME_LINE = ("study", "dataset", "protocol", "model", "precision")
 
 def side_by_side(rows: Sequence[Line]) -> list[dict[str, Any]]:
     """Returns a line for each model and precision, with its rows under `platforms`."""
-    return [
-        {**same[0], "platforms": {row["platform"]: row for row in same}}
-        | {f"{row['platform']} {key}": value for row in same for key, value in row.items()}
-        for same in grouped(rows, *_SAME_LINE)
-    ]
+    lines = []
+    for same in grouped(rows, *_SAME_LINE):
+        line = {**same[0], "platforms": {row["platform"]: row for row in same}}
+        for row in same:
+            line |= {f"{row['platform']} {key}": value for key, value in row.items()}
+        lines.append(line)
+    return lines
 
 
 def pivoted_table(table: Table) -> Table:

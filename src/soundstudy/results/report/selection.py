@@ -11,7 +11,7 @@ from typing import Any
 
 from soundstudy.errors import InputError, unknown
 from soundstudy.results.ranking import best_first, is_contender
-from soundstudy.results.rows import Row, changed, grouped, scored, with_dotted_scores
+from soundstudy.results.rows import CELL_KEYS, Row, changed, grouped, scored, with_dotted_scores
 
 _CONDITION = re.compile(r"\s*([^!<>=]+?)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*", re.DOTALL)
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -20,7 +20,7 @@ _WORDS = {"true": True, "false": False, "null": None}
 
 @dataclass(frozen=True)
 class Report:
-    """A report holds rows that have been compared, and says how they are to be shown."""
+    """Rows that have been compared, and how they are to be shown."""
 
     rows: list[Row]
     unfiltered: Sequence[Row] = ()  # all rows in the study's order, if they were filtered or sorted
@@ -38,12 +38,12 @@ class Report:
 
     @cached_property
     def all_lines(self) -> list[Row]:
-        """Returns every row, hidden or not, as tables, sentences and plots take it."""
+        """Every row as a line, even one that a filter hides."""
         return self._as_lines(self.unfiltered or self.rows)
 
     @cached_property
     def lines(self) -> list[Row]:
-        """Returns the rows that are shown, as tables, sentences and plots take them."""
+        """The rows that are shown, with the added keys that tables, sentences and plots read."""
         return self._as_lines(self.rows)
 
     @property
@@ -56,17 +56,20 @@ class Report:
 
     @property
     def compares_devices(self) -> bool:
-        """Where only this computer ran anything, its times and memory are beside the point."""
+        """Whether any row ran on a device. If not, times and memory are left out."""
         return not all(row["on_this_computer"] for row in scored(self.unfiltered or self.rows))
 
     def _as_lines(self, rows: Sequence[Row]) -> list[Row]:
         """Adds dotted scores, and the count of the other rows that could be picked in its place."""
         everything = scored(map(self._named, self.unfiltered or self.rows))
-        fitting = Counter(_contest(row) for row in everything if is_contender(row))
-        return [
-            changed(row, rival_count=fitting[_contest(row)] - any(map(is_contender, scored([row]))))
-            for row in map(with_dotted_scores, map(self._named, rows))
-        ]
+        contenders = Counter(_contest(row) for row in everything if is_contender(row))
+        lines = []
+        for row in map(self._named, rows):
+            rival_count = contenders[_contest(row)]
+            if row["status"] == "ok" and is_contender(row):
+                rival_count -= 1
+            lines.append(changed(with_dotted_scores(row), rival_count=rival_count))
+        return lines
 
     def _named(self, row: Row) -> Row:
         if not self.names:
@@ -113,8 +116,8 @@ def select(
 
 
 def _share_names(rows: list[Row]) -> bool:
-    """Rows of several studies may differ in nothing but their study."""
-    return len(grouped(rows, "dataset", "protocol", "model", "precision", "platform")) < len(rows)
+    """Tells whether two rows differ in nothing but their study."""
+    return len(grouped(rows, *CELL_KEYS)) < len(rows)
 
 
 def _listed(options: Sequence[str]) -> list[str]:
@@ -135,9 +138,12 @@ def _test(rows: list[Row], condition: str) -> Callable[[Row], bool]:
         raise InputError(
             f"--filter {condition!r} is not KEY=VALUE, or a comparison such as 'accuracy>=0.8'."
         )
-    key, sign, wanted = _known(rows, found[1], "--filter"), found[2], found[3]
+    key, sign, wanted = found.groups()
+    _known(rows, key, "--filter")
+    if sign == "!=":
+        return lambda row: not _matches(row.get(key), wanted)
     if sign not in _ORDERS:
-        return lambda row: _matches(row.get(key), wanted) != (sign == "!=")
+        return lambda row: _matches(row.get(key), wanted)
     limit = _number(wanted)
     if limit is None or any(isinstance(row.get(key), str) for row in rows):
         raise InputError(f"--filter {condition!r}: {sign} compares numbers. Shares are 0 to 1.")

@@ -17,16 +17,17 @@ ClipReader = Callable[[Row], Mapping[str, Mapping[str, str]]]
 def combined(rows: list[Row], read_clips: ClipReader) -> Report:
     """Takes the rows of several studies before comparison, and ranks those that share test clips.
 
-    While they are compared and shown, models carry their study's name, and so do datasets whose
-    clips differ. All that groups rows by name then keeps them apart.
+    Models are prefixed with their study's name while they are compared and shown, and so are
+    datasets whose clips differ. Code that groups rows by name then keeps them apart.
     """
     names: dict[str | None, Mapping[str, str]] = {}
     remarks = list(_lone_datasets(rows))
     ranked: dict[str | None, Row] = {}
     for of_dataset in grouped(rows, "dataset"):
-        dataset, contests = of_dataset[0]["dataset"], _contests(of_dataset)
+        dataset = of_dataset[0]["dataset"]
+        contests = _contests(of_dataset)
         for contest in contests:
-            title = f"{dataset} of {_studies(contest)}" if contests[1:] else dataset
+            title = f"{dataset} of {_studies(contest)}" if len(contests) > 1 else dataset
             for row in contest:
                 names[row["run_id"]] = {"dataset": title, "model": f"{row['study']}/{row['model']}"}
             compared, said = _ranked([changed(row, **names[row["run_id"]]) for row in contest])
@@ -104,6 +105,7 @@ def _sound_difference(rows: list[ScoredRow], place: str) -> str:
 
 
 def _difference(one: ScoredRow, other: ScoredRow, read_clips: ClipReader) -> str:
+    """Says why two studies' rows on one dataset are ranked apart."""
     start = f"{one['dataset']}: {one['study']} and {other['study']}"
     if bool(one["sound_digest"]) != bool(other["sound_digest"]):
         return (
@@ -126,7 +128,7 @@ def _difference(one: ScoredRow, other: ScoredRow, read_clips: ClipReader) -> str
             "in another fold": [n for n in shared if ours[n]["fold"] != theirs[n]["fold"]],
         }
         found += [
-            f"{len(clips):,} {'are' if clips[1:] else 'is'} {how} ({first_few(clips, 2)})"
+            f"{len(clips):,} {'is' if len(clips) == 1 else 'are'} {how} ({first_few(clips, 2)})"
             for how, clips in differing.items()
             if clips
         ] or ["their names and labels agree, but their sound does not"]

@@ -17,8 +17,8 @@ from soundstudy.results.report.columns import (
     make_table,
 )
 from soundstudy.results.report.devices import chief_scores, device_tables
+from soundstudy.results.report.notes import footnotes, has_figures, place_notes
 from soundstudy.results.report.pivot import pivoted_table
-from soundstudy.results.report.prose import footnotes, has_figures, place_notes
 from soundstudy.results.report.selection import Report
 from soundstudy.results.report.tasks import by_task
 from soundstudy.results.rows import (
@@ -68,7 +68,7 @@ def detail_tables(report: Report) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def main_table(report: Report, with_idle: bool = False) -> Table:
+def main_table(report: Report, with_empty_rows: bool = False) -> Table:
     """Returns a line for each row that has figures, or for every row, and the notes on all."""
     rows, has_costs = report.ranked_lines, report.compares_devices
     notes, references = footnotes(rows, has_costs or bool(report.keys))
@@ -78,7 +78,9 @@ def main_table(report: Report, with_idle: bool = False) -> Table:
     if lines:
         notes = [_legend(lines, has_costs), *place_notes(rows), *notes]
     wanted = [] if report.keys else _usual_columns(lines, has_costs, report.pivot)
-    table = make_table("Results", [*wanted, columns.NOTES], noted if with_idle else lines, notes)
+    table = make_table(
+        "Results", [*wanted, columns.NOTES], noted if with_empty_rows else lines, notes
+    )
     # A chosen column stays even if it is empty.
     chosen = (chosen_column(key, rows) for key in report.keys if lines)
     table = replace(table, columns=[*chosen, *table.columns])
@@ -119,9 +121,11 @@ def _scores(lines: Sequence[Line]) -> list[Column]:
 
 def chosen_column(key: str, rows: Sequence[Line]) -> Column:
     """Returns the column of any key that `--columns` takes."""
+    if key in _NAMED_COLUMNS:
+        return _NAMED_COLUMNS[key]
     usual = {column.key: column for column in (*_scores(rows), *chief_scores(rows))}
-    if key in _NAMED_COLUMNS or (key in usual and not key.endswith("_ci_low")):
-        return _NAMED_COLUMNS.get(key) or usual[key]
+    if key in usual and not key.endswith("_ci_low"):
+        return usual[key]
     if any(isinstance(row.get(key), bool) for row in rows):
         return Column(key, lambda row: {True: "yes", False: "no", None: ""}[row.get(key)])
     if any(isinstance(row.get(key), str) for row in rows):
@@ -129,7 +133,7 @@ def chosen_column(key: str, rows: Sequence[Line]) -> Column:
     place, _, own = key.rpartition(".")
     kind, _, end = own.partition("_ci_")
     kind = kind.removeprefix("published_")
-    published = PUBLISHED * own.startswith("published_")
+    published = PUBLISHED if own.startswith("published_") else ""
     return figure(key, f"{published} {place} {columns.title_of(kind)} {end}".strip(), kind)
 
 
@@ -139,14 +143,12 @@ def summary_tables(report: Report) -> list[Table]:
 
 
 def published_tables(rows: list[Row]) -> list[Table]:
-    """A paper's figure stands beside ours of the same key, so a head's time meets a head's time."""
-    lines = [
-        dict(row)
-        | {"paper": entry["paper"]}
-        | {f"paper_{key}": value for key, value in entry["figures"].items()}
-        for row in rows
-        for entry in row["published"] or ()
-    ]
+    """Returns a table for each paper, with each of its figures beside ours of the same key."""
+    lines = []
+    for row in rows:
+        for entry in row["published"] or ():
+            theirs = {f"paper_{key}": value for key, value in entry["figures"].items()}
+            lines.append({**row, "paper": entry["paper"], **theirs})
     return [_published_table(of_paper) for of_paper in grouped(lines, "paper")]
 
 
@@ -180,15 +182,12 @@ def _details(rows: list[ScoredRow], has_costs: bool) -> Iterator[Table]:
     yield table("Sweeps", wanted, swept, _SWEEP_NOTE)
 
     for task, own in by_task(rows):
-        wanted = [label("place", "sound", names_line=True), *task.score_columns(own), columns.RANK]
+        wanted = [columns.SOUND, *task.score_columns(own), columns.RANK]
         note = "The same trained models on other sound. Each kind has a ranking of its own."
         yield table("Environments", wanted, _lines_by_place(own), note)
         yield from task.details(own)
 
-    wanted = [
-        columns.change("difference"),
-        columns.change("quantisation_change"),
-    ]
+    wanted = [columns.change("difference"), columns.change("quantisation_change")]
     compared = [row for row in rows if any(column.text(row) for column in wanted)]
     yield table("Differences", [*wanted, columns.RANK], compared, _DIFFERENCE_NOTE)
 
@@ -210,11 +209,19 @@ def _latency_range(row: Line) -> str:
 
 
 def _lines_by_place(rows: list[ScoredRow]) -> list[Line]:
+    """Returns a line for each row and kind of sound, with its rank on that sound."""
     return [
-        {**row, **scores, "place": columns.place_text(place, scores), "ranked_in": CLEAN}
-        | {"best": place in (row["best_in"] or ()), "sweep_winner": None}
-        | {"tied_with_best": place in (row["tied_in"] or ()), "recommended": False}
+        {
+            **row,
+            **scores,
+            "place": columns.place_text(place, scores),
+            "ranked_in": CLEAN,  # the scores now stand where the clean ones did
+            "best": place in (row["best_in"] or ()),
+            "tied_with_best": place in (row["tied_in"] or ()),
+            "sweep_winner": None,
+            "recommended": False,
+        }
         for row in rows
-        for place, scores in places(row).items()
         if len(places(row)) > 1
+        for place, scores in places(row).items()
     ]

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from soundstudy.records.outcome import CLEAN
 from soundstudy.results.ranking import is_entrant, scores_of
-from soundstudy.results.report import causes, columns, prose
+from soundstudy.results.report import causes, columns
 from soundstudy.results.report.answers import answers, facts
 from soundstudy.results.report.columns import (
     TERMINAL_WIDTH,
@@ -19,17 +19,17 @@ from soundstudy.results.report.columns import (
     figure,
     make_table,
 )
+from soundstudy.results.report.notes import LEAKING_NOTE, has_figures, row_notes
 from soundstudy.results.report.selection import Report
 from soundstudy.results.report.tables import PUBLISHED, main_table, published_tables, summary_tables
 from soundstudy.results.report.tasks import task_of
-from soundstudy.results.rows import MAY_KNOW_TEST_CLIPS, Row, grouped, places, row_name, scored
+from soundstudy.results.rows import Row, grouped, places, row_name, scored
 from soundstudy.text import counted, one_line, wrapped
 
 MOST_LINES = 30
 _SECTION = ("dataset", "protocol", "platform")
 _IN_HEADINGS = (columns.DATASET, columns.PLATFORM, columns.SOURCE)
 _REMARKS = (columns.BUDGET, columns.RANK, columns.NOTES)
-_UNCHECKED = "‡"
 
 
 def print_results(rows: list[Row], details: bool = False) -> None:
@@ -39,23 +39,22 @@ def print_results(rows: list[Row], details: bool = False) -> None:
 
 
 def finished_line(row: Row) -> str:
-    """Returns what is said of a row as soon as it is done, before it has been compared."""
-    for ran in scored([row]):
-        latency = columns.timed("latency_ms").text(ran)
-        cost = (
-            ""
-            if ran["on_this_computer"] or not latency
-            else f", {latency} a window ({ran['latency_source']})"
-        )
-        return one_line(f"{row_name(row)}: {facts.ranked_score(ran)}{cost}.")
-    return one_line(f"{row_name(row)}: {row['status']}.")
+    """Returns the line that is printed as soon as a row is done, before it has been compared."""
+    if row["status"] != "ok":
+        return one_line(f"{row_name(row)}: {row['status']}.")
+    (ran,) = scored([row])
+    text = f"{row_name(row)}: {facts.ranked_score(ran)}"
+    latency = columns.timed("latency_ms").text(ran)
+    if latency and not ran["on_this_computer"]:
+        text += f", {latency} a window ({ran['latency_source']})"
+    return one_line(f"{text}.")
 
 
 def brief_text(rows: list[Row], width: int | None) -> str:
     """Returns the answers, a short table for each dataset, and what the tables leave out."""
     width = width and min(width, TERMINAL_WIDTH)
     report = Report(rows)
-    listed = [row for row in report.ranked_lines if prose.has_figures(row)]
+    listed = [row for row in report.ranked_lines if has_figures(row)]
     blocks = _answers(report, width, with_findings=False)
     for same in grouped(listed, "dataset", "protocol"):
         table = _short_table(same[:MOST_LINES], report.compares_devices, width or TERMINAL_WIDTH)
@@ -67,7 +66,7 @@ def brief_text(rows: list[Row], width: int | None) -> str:
         blocks.append("\n".join([*lines, wrapped(table.notes, width)]).rstrip())
     blocks += [_titled(table, width or TERMINAL_WIDTH) for table in published_tables(report.lines)]
     blocks.append(_causes(report, width))
-    notes = counted(len({note for row in rows for note in prose.row_notes(row)}), "note")
+    notes = counted(len({note for row in rows for note in row_notes(row)}), "note")
     more = f"--details adds the other figures and {notes}. `study report -o FILE.html` plots them."
     return "\n\n".join(filter(None, [*blocks, wrapped([more], width)]))
 
@@ -97,49 +96,48 @@ def _causes(report: Report, width: int | None) -> str:
 
 
 def _short_table(rows: list[Row], has_costs: bool, width: int) -> Table:
-    """Takes as many of the optional columns as fit, in the order of their worth to a buyer.
+    """Takes as many of the optional columns as fit.
 
-    A name that would take over a third of the width is folded instead.
+    A name that would take over a third of the width is folded, and costs no column.
     """
+    shown, optional = _short_columns(rows, has_costs)
+    folded = max(0, max(cell_len(_model_text(row)) for row in rows) - width // 3)
+    while optional and _width(make_table("", shown, rows)) - folded > width:
+        shown.remove(optional.pop())
+    first = rows[0]
+    sound = columns.sound_text(first["ranked_in"], scores_of(first))
+    table = make_table(one_line(f"{columns.dataset_text(first)}, {sound}"), shown, rows)
+    return replace(table, notes=list(_caveats(table)))
+
+
+def _short_columns(rows: list[Row], has_costs: bool) -> tuple[list[Column], list[Column]]:
+    """Returns the columns from left to right, and the optional ones with the most useful first."""
     first, task = rows[0], task_of(rows[0])
     metric, place = first["ranked_by"], first["ranked_in"]
 
     def score(key: str, where: str, title: str | None = None) -> Column:
         return figure(columns.dotted(where, key), title, key)
 
-    ranked = [score(metric, place), columns.ranking_interval(metric, place)]
+    model, remark = Column("model", _model_text), Column("", _remark)
+    ranked, interval = score(metric, place), columns.ranking_interval(metric, place)
     beside = [score(key, place) for key in task.metrics(rows) if key != metric]
     titles = {other: other for other in places(first)} | {CLEAN: columns.place_text(CLEAN, first)}
     elsewhere = [score(metric, other, title) for other, title in titles.items() if other != place]
-    further = task.further_columns()
-    latency, load = columns.marked(columns.timed("latency_ms")), columns.timed("cpu_load")
+    if not has_costs:
+        further = task.further_columns()
+        shown = [model, ranked, interval, *beside, *elsewhere, *further, remark]
+        return shown, [*beside, *elsewhere[:1], interval, *elsewhere[1:], *further]
+    latency = columns.marked(columns.timed("latency_ms"))
+    load = columns.timed("cpu_load")
     power = columns.ranged("power_mw", "power")
     memory = [figure("ram_bytes"), figure("flash_bytes")]
-    names = [Column("model", _model_text)]
-    costs: list[Column] = []
-    optional = [*beside, *elsewhere[:1], ranked[1], *elsewhere[1:], *further]
-    if has_costs:
-        names.append(columns.PLATFORM)
-        costs = [latency, load, *memory, power]
-        optional = [power, *beside, latency, *elsewhere[:1], *memory, ranked[1], load]
-    in_order = [*names, *ranked, *beside, *elsewhere, *further, *costs, Column("", _remark)]
-
-    def table_without(left_out: Sequence[Column]) -> Table:
-        return make_table("", [column for column in in_order if column not in left_out], rows)
-
-    left_out = [column for column in (*elsewhere, *further) if column not in optional]
-    folded = max(0, max(cell_len(_model_text(row)) for row in rows) - width // 3)
-    while optional and _width(table_without(left_out)) - folded > width:
-        left_out.append(optional.pop())
-    sound = columns.sound_text(place, scores_of(first))
-    title = one_line(f"{columns.dataset_text(first)}, {sound}")
-    table = table_without(left_out)
-    return replace(table, title=title, notes=list(_caveats(table)))
+    scores = [ranked, interval, *beside, *elsewhere[:1]]
+    shown = [model, columns.PLATFORM, *scores, latency, load, *memory, power, remark]
+    return shown, [power, *beside, latency, *elsewhere[:1], *memory, interval, load]
 
 
 def _model_text(row: Line) -> str:
-    mark = _UNCHECKED if row["may_know_test_clips"] else ""
-    return f"{row['model']} {row['precision']}{mark}"
+    return f"{row['model']} {row['precision']}{columns.trained_on_test_sign(row)}"
 
 
 def _remark(row: Line) -> str:
@@ -174,9 +172,9 @@ def _caveats(table: Table) -> Iterator[str]:
         if assumed := {row["platform"]: None for row in table.rows if row["power_assumed"]}:
             legend.append(f"No currents were found for {', '.join(assumed)}; they are assumed.")
     if any(row["may_know_test_clips"] for row in table.rows):
-        legend.append(f"{_UNCHECKED} It {MAY_KNOW_TEST_CLIPS}.")
+        legend.append(columns.TRAINED_ON_TEST_NOTE)
     if table.rows[0]["leaking"]:
-        legend.append(prose.LEAKING_NOTE)
+        legend.append(LEAKING_NOTE)
     yield from filter(None, [" ".join(words), " ".join(legend)])
 
 
@@ -203,7 +201,7 @@ def _fitted(table: Table, width: int | None) -> str:
 
 
 def _narrow(table: Table, rows: Sequence[Line], width: int) -> Iterator[str]:
-    """What a platform's rows share moves to a heading, and its columns go on in further tables."""
+    """Yields one platform's rows under a heading, with their columns split over several tables."""
     shared = (f"{row['latency_source']}, {row['ram_kind']} RAM" for row in rows if row["ram_kind"])
     place = f"== {columns.dataset_text(rows[0])} on {rows[0]['platform']}"
     yield wrapped([one_line(": ".join([place, *dict.fromkeys(shared)]))], width)
@@ -218,16 +216,15 @@ def _narrow(table: Table, rows: Sequence[Line], width: int) -> Iterator[str]:
     waiting = list(make_table("", [*others, Column("", remark)], rows).columns)
     room = width - min(width // 3, max(cell_len(name.text(row)) for row in rows))
     while waiting:
-        fitting = (
-            n for n in range(len(waiting), 1, -1) if _fits(waiting[:n], waiting[n:], rows, room)
-        )
-        count = next(fitting, 1)
+        count = len(waiting)
+        while count > 1 and not _fits(waiting[:count], waiting[count:], rows, room):
+            count -= 1
         yield replace(table, columns=[name, *waiting[:count]], rows=rows).as_text(width) + "\n"
         del waiting[:count]
 
 
 def _fits(taken: list[Column], left: list[Column], rows: Sequence[Line], room: int) -> bool:
-    """A paper's figure is not parted from ours."""
+    """Tells whether these columns fit, without parting a paper's figure from ours."""
     cells = ([column.title, *map(column.text, rows)] for column in taken)
     needed = sum(2 + max(map(cell_len, texts)) for texts in cells)
     return needed <= room and not (left and left[0].title.startswith(PUBLISHED))

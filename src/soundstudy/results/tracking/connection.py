@@ -1,4 +1,4 @@
-"""Where the MLflow store is, and a connection whose failures are quick and free of credentials."""
+"""Finds the MLflow store and connects to it. Failures are quick, and show no password."""
 
 import json
 import logging
@@ -52,7 +52,7 @@ _PATH_COLUMNS = {
 
 
 class Tag:
-    """These are the tags by which soundstudy finds its own runs."""
+    """The tags by which soundstudy finds its own runs."""
 
     KIND = "kind"  # row, fold, training or report
     LATEST = "latest"  # "true" on the rows and the report of the study's latest run
@@ -70,7 +70,7 @@ class Tag:
 
 @dataclass(frozen=True)
 class Address:
-    """An address names a store. As text, it leaves out passwords."""
+    """A store's URI. As text, it leaves out passwords."""
 
     uri: str = field(repr=False)
 
@@ -134,7 +134,7 @@ def sqlite_address(database: Path) -> Address:
 
 
 class Connection:
-    """A connection holds MLflow's client, and the searches and file transfers built on it."""
+    """MLflow's client, with the searches and file transfers that are built on it."""
 
     def __init__(self, address: Address, create: bool) -> None:
         self.address = address
@@ -167,14 +167,14 @@ class Connection:
             raise self._unavailable(error) from None  # a traceback would show the URI
 
     def lock(self) -> FileLock:
-        """It is held while writing, so that studies on this machine never log one thing twice."""
+        """Returns the writers' lock, so that studies on this machine never log one thing twice."""
         if database := self.address.database:
             return FileLock(database.with_name(f"{database.name}.lock"))
         return FileLock(cache_folder() / "mlflow" / f"{digest(str(self.address))}.lock")
 
     @property
     def lock_name(self) -> str:
-        """It is equal for all writers that take the same lock."""
+        """A name that is equal for all writers that take the same lock."""
         return "database" if self.address.database else digest(platform.node(), cache_folder())
 
     def runs(self, experiment_id: str, condition: str) -> list[Any]:
@@ -311,7 +311,10 @@ def create(database: Path) -> None:
 
 
 def follow_move(database: Path) -> None:
-    """MLflow keeps absolute artifact paths, and has no call that changes them."""
+    """Updates the artifacts' paths after the store's folder has moved.
+
+    MLflow keeps them as absolute paths, and has no call that changes them.
+    """
     here = artifact_location(database)
     with closing(sqlite3.connect(database, timeout=_BUSY_TIMEOUT_S)) as connection, connection:
         moved = connection.execute(

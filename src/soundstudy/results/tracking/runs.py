@@ -17,7 +17,7 @@ from soundstudy.records.outcome import FoldResult, Outcome
 from soundstudy.results.pyfunc import save_model
 from soundstudy.results.report.documents import bullets
 from soundstudy.results.report.formats import csv_bytes
-from soundstudy.results.report.prose import status_and_notes
+from soundstudy.results.report.notes import status_and_notes
 from soundstudy.results.rows import (
     FORMAT_VERSION,
     Row,
@@ -44,14 +44,21 @@ _MAX_KEY_CHARACTERS = 200
 _MAX_NAME_CHARACTERS = 230
 _MAX_VALUE_CHARACTERS = 5000
 _TAGGED = ("reason", "latency_source", "energy_source", "ram_kind", "budget_verdict", "device")
-_NOT_METRICS = {"format_version", "synthetic", "partial", "leaking", "official_folds"}
-_NOT_METRICS |= {"may_know_test_clips", "on_this_computer", "on_a_chip"}
+_NOT_METRICS = {
+    "format_version",
+    "synthetic",
+    "partial",
+    "leaking",
+    "official_folds",
+    "may_know_test_clips",
+    "on_this_computer",
+    "on_a_chip",
+}
 # These describe the study, the chip or a paper, not how a row did. They are logged as parameters.
 _CONSTANT = re.compile(
     r"(budget|chip|needs|published)_.*|(.*\.)?clips|(fold|seed)_count|(window|hop)_ms|sources"
-    r"|threads"
-    r"|skipped_clips|majority_baseline|checked_windows|timing_attempts|warm_up_runs|fold|seed"
-    r"|false_alarm_limit|class_count|sample_rate_hz|battery_mwh|(.*\.)?chance"
+    r"|threads|skipped_clips|majority_baseline|checked_windows|timing_attempts|warm_up_runs"
+    r"|fold|seed|false_alarm_limit|class_count|sample_rate_hz|battery_mwh|(.*\.)?chance"
 )
 _NOT_PARAMS = ("name", "description", "citation", "published")
 
@@ -77,10 +84,15 @@ class RunWriter:
 
         The work was done before it is logged, so `took_s` gives the duration that MLflow shows.
         """
-        client, lock_name = self.connection.client, self.connection.lock_name
-        own = {Tag.KIND: kind, Tag.FORMAT_VERSION: FORMAT_VERSION, Tag.LOCK: lock_name}
-        own[Tag.OPENED] = end_ms = int(1000 * time.time())
+        client = self.connection.client
+        end_ms = int(1000 * time.time())
         start_ms = end_ms - round(1000 * took_s)
+        own = {
+            Tag.KIND: kind,
+            Tag.FORMAT_VERSION: FORMAT_VERSION,
+            Tag.LOCK: self.connection.lock_name,
+            Tag.OPENED: end_ms,
+        }
         tags = texts({**self.common_tags, **run_tags, **own})
         run = client.create_run(self.experiment_id, start_ms, tags, run_name(name))
         try:
@@ -104,11 +116,9 @@ class RunWriter:
         now_ms = int(1000 * time.time())
         numbers = {key: value for key, value in figures.items() if isinstance(value, int | float)}
         constants = {key: numbers.pop(key) for key in filter(_CONSTANT.fullmatch, list(numbers))}
-        points = [(key, value, 0) for key, value in numbers.items()] + [
-            (key, value, step)
-            for key, curve in (curves or {}).items()
-            for step, value in enumerate(curve, 1)
-        ]
+        points = [(key, value, 0) for key, value in numbers.items()]
+        for key, curve in (curves or {}).items():
+            points += [(key, value, step) for step, value in enumerate(curve, 1)]
         self.connection.client.log_batch(
             run_id,
             params=[Param(key, value) for key, value in texts({**constants, **params}).items()],
@@ -200,7 +210,8 @@ class RowLogger:
         described["marks"] = ", ".join(row["marks"])
         # MLflow gives every finished run a green tick, which a row without figures must not have.
         status = "FINISHED" if row["status"] == "ok" else "FAILED"
-        described[Tag.KEY], took_s = key, _training_s(self._outcome.folds)
+        described[Tag.KEY] = key
+        took_s = _training_s(self._outcome.folds)
         with self._writer.open("row", row_name(row), described, status, took_s) as run_id:
             row = changed(row, run_id=run_id)
             metrics = {
@@ -273,8 +284,11 @@ class RowLogger:
                 self._writer.log(child_id, self._cell | place, figures)
                 model_id = self._model(result.bundle_folder, child_id, result.name)
                 self._attach(child_id, model_id, result.name)
-                curves = self._link("Its training curves", f"runs/{training_id}/model-metrics")
-                self._describe(child_id, [curves * bool(training_id), self._model_link(model_id)])
+                links = [self._model_link(model_id)]
+                if training_id:
+                    curves_page = f"runs/{training_id}/model-metrics"
+                    links.insert(0, self._link("Its training curves", curves_page))
+                self._describe(child_id, links)
 
     def _log_own_model(self, run_id: str) -> tuple[str, str]:
         """Returns the id of the model that stands for the row, and what it was trained for."""
@@ -293,13 +307,17 @@ class RowLogger:
         name = f"training {self._cell['model']}, {result.name} ({self._cell['dataset']})"
         shared = ("dataset", "model", "protocol")
         params = {k: value for k, value in self._params().items() if k.partition(".")[0] in shared}
+        # Under the row's key, a curve would pass for a test score in MLflow's table.
+        curves = {
+            f"train_{metric}" if metric in self._row else metric: curve
+            for metric, curve in training.curves.items()
+        }
         with self._writer.open("training", name, {Tag.KEY: key}, took_s=training.seconds) as run_id:
             self._writer.log(
                 run_id,
                 params | {"fold": result.split.fold, "seed": result.seed},
                 {"chosen_epoch": training.chosen_epoch, "training_s": training.seconds},
-                # Under the row's key, a curve would pass for a test score in MLflow's table.
-                {"train_" * (k in self._row) + k: curve for k, curve in training.curves.items()},
+                curves,
             )
         return run_id
 

@@ -35,9 +35,11 @@ def runs_page(connection: Connection, study_name: str | None) -> str:
             experiment = max(
                 studies, key=lambda study: _last_start_ms(connection, study.experiment_id)
             )
-    # Only a server that `serve` starts hands the view to the browser by itself.
-    shared = f"&viewStateShareKey={VIEW}" * connection.address.is_server
-    return f"/#/experiments/{experiment.experiment_id}/runs?{_WORKFLOW}{shared}"
+    page = f"/#/experiments/{experiment.experiment_id}/runs?{_WORKFLOW}"
+    if connection.address.is_server:
+        # Only a server that `serve` starts hands the view to the browser by itself.
+        page += f"&viewStateShareKey={VIEW}"
+    return page
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from soundstudy.results.comparison import compare
 from soundstudy.results.pyfunc import BUNDLE_FOLDER
 from soundstudy.results.report.selection import Report
 from soundstudy.results.report.studies import combined
-from soundstudy.results.rows import FORMAT_VERSION, Row, as_row, changed, grouped, noted
+from soundstudy.results.rows import CELL_KEYS, FORMAT_VERSION, Row, as_row, changed, grouped, noted
 from soundstudy.results.tracking.connection import (
     DATASET_FILE,
     PREDICTIONS_FILE,
@@ -32,18 +32,13 @@ _WHERE_IDS_ARE = "`study report` lists each row's run."
 UNFINISHED = "The study was stopped before its end, so rows may be missing."
 
 
-def read_rows(study_name: str) -> list[Row]:
-    """Returns the rows of the study's latest run, less any that were deleted since."""
-    return read_report([study_name]).rows
-
-
 def read_report(study_names: Sequence[str]) -> Report:
     """Returns the latest rows of a study, or those of several compared with each other."""
     connection = Connection(store_address(), create=False)
-    first, *others = names = list(dict.fromkeys(study_names))
+    names = list(dict.fromkeys(study_names))
     with connection.guarded():
-        if not others:
-            return Report(_rows_of(connection, first))
+        if len(names) == 1:
+            return Report(_rows_of(connection, names[0]))
         rows = [
             changed(_before_comparison(connection, row), study=name)
             for name in names
@@ -61,7 +56,7 @@ def _rows_of(connection: Connection, study_name: str) -> list[Row]:
 
 
 def _before_comparison(connection: Connection, row: Row) -> Row:
-    """Only the row's own run keeps the evidence that paired differences need."""
+    """Reads the row from its own run, as only that keeps the evidence for paired differences."""
     if row["status"] != "ok":
         return changed(row, best_model=None)
     stored = _read(connection, connection.client.get_run(row["run_id"]), ROW_FILE)
@@ -139,7 +134,7 @@ def _dataset_of(connection: Connection, run: Any) -> dict[str, Any] | None:
 
 
 def _platform_of(connection: Connection, run: Any) -> dict[str, Any] | None:
-    """Returns the settings as the study saw them, since the chip's file may have changed."""
+    """Returns the platform's settings as the study saw them, since its file may have changed."""
     parent = run.data.tags.get(Tag.PARENT)
     study = connection.read_json(_run(connection, parent) if parent else run, STUDY_FILE)
     platforms = (study or {}).get("platforms", [])
@@ -173,6 +168,8 @@ def _download(connection: Connection, run_id: str, model_id: str) -> Bundle:
 
 
 def _latest_rows(connection: Connection, experiment: Any) -> list[Row]:
+    """Returns the rows of the study's latest run, without any that were deleted since."""
+
     def complete(kind: str) -> dict[str, Any]:
         runs = connection.complete_runs(experiment.experiment_id, kind)
         return {run.info.run_id: run for run in runs}
@@ -194,7 +191,7 @@ def _latest_rows(connection: Connection, experiment: Any) -> list[Row]:
     if latest := [run for run in oldest_first if run.data.tags.get(Tag.LATEST) == "true"]:
         return compare([read(run, ROW_FILE) for run in latest])
     rows = [read(run, ROW_FILE) for run in oldest_first if Tag.LATEST not in run.data.tags]
-    cells = grouped(rows, "dataset", "protocol", "model", "precision", "platform")
+    cells = grouped(rows, *CELL_KEYS)
     return compare([noted(row, UNFINISHED) for *_, row in cells])
 
 

@@ -4,20 +4,22 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from soundstudy.hashing import digest
-from soundstudy.records.outcome import Cell, Outcome
+from soundstudy.records.outcome import CLEAN, Outcome
 from soundstudy.results.comparison import compare
+from soundstudy.results.ranking import score_of
 from soundstudy.results.report.columns import milliseconds, percent, title_of
 from soundstudy.results.report.documents import page
 from soundstudy.results.report.formats import to_csv, to_json
 from soundstudy.results.report.selection import Report
 from soundstudy.results.rows import (
+    CELL_KEYS,
     FIGURE_KEYS,
     Row,
+    ScoredRow,
     as_row,
     changed,
     git_commit,
@@ -57,12 +59,13 @@ class Tracker:
 
     def finished(self, key: str) -> Row | None:
         """Returns the row that an outcome with this key left, if it and its model are whole."""
-        runs = [run for run in self._row_runs if run.data.tags.get(Tag.KEY) == digest(key)]
+        wanted = digest(key)
+        runs = [run for run in self._row_runs if run.data.tags.get(Tag.KEY) == wanted]
         with self._connection.guarded():
             return self._whole_row(runs)
 
     def log(self, outcome: Outcome) -> Row:
-        """Returns the row that is there, if another study has logged it meanwhile."""
+        """Logs an outcome and returns its row, unless another study has logged it meanwhile."""
         key = digest(outcome.key)
         with self._writing() as writer:
             if row := self._whole_row(writer.with_key(key)):
@@ -92,18 +95,12 @@ class Tracker:
         """
         if row["status"] not in ("failed", "unavailable"):
             return row
-        cell = {field.name: row[field.name] for field in fields(Cell)}
-        runs = (run for run in self._row_runs if cell.items() <= run.data.params.items())
-        found = (
-            (run, each) for run in runs for each in scored(filter(None, [self._whole_row([run])]))
-        )
-        run, earlier = next(found, (None, None))
-        if not run or not earlier:
+        if not (found := self._last_success(row)):
             return row
-        metric = earlier["ranked_by"]
+        run, earlier = found
         note = (
-            f"An earlier run, {earlier['run_id']}, gave {percent(earlier[metric])} "
-            f"{title_of(metric)} at {milliseconds(earlier['latency_ms'])} a window, "
+            f"An earlier run, {earlier['run_id']}, gave {percent(score_of(earlier, CLEAN))} "
+            f"{title_of(earlier['ranked_by'])} at {milliseconds(earlier['latency_ms'])} a window, "
             f"{earlier['latency_source']} on {earlier['timed_at'][:10]}."
         )
         settings = settings_of(self._connection.client.get_run(row["run_id"]))
@@ -112,6 +109,16 @@ class Tracker:
         figures = {key: earlier.get(key) for key in FIGURE_KEYS}
         marks = [*row["marks"], EARLIER_RUN]
         return noted(changed(row, **figures, marks=marks), f"{note} These figures are from it.")
+
+    def _last_success(self, row: Row) -> tuple[Any, ScoredRow] | None:
+        """Returns the last run of the row's cell that has figures, and its row."""
+        cell = {key: row[key] for key in CELL_KEYS}
+        for run in self._row_runs:
+            if cell.items() <= run.data.params.items():
+                earlier = self._whole_row([run])
+                if earlier and earlier["status"] == "ok":
+                    return run, cast(ScoredRow, earlier)
+        return None
 
     @contextmanager
     def _writing(self) -> Iterator[RunWriter]:
@@ -171,19 +178,23 @@ class Tracker:
             client.set_experiment_tag(writer.experiment_id, key, value)
         for kind in ("row", "report"):
             for run in self._connection.complete_runs(writer.experiment_id, kind):
-                row = latest.get(run.info.run_id)
-                name = run.info.run_name.removeprefix(SUPERSEDED)
-                wanted = {
-                    Tag.LATEST: row is not None,
-                    "mlflow.runName": name if row is not None else SUPERSEDED + name,
-                }
-                for flag in ("recommended", "best", "tied_with_best", "sweep_winner"):
-                    if (row or {}).get(flag) or flag in run.data.tags:
-                        wanted[flag] = bool((row or {}).get(flag))
-                changed = texts(wanted).items() - run.data.tags.items()
-                if changed:
-                    updates = [RunTag(*tag) for tag in changed]
+                wanted = _standing_tags(run, latest.get(run.info.run_id))
+                if updates := [RunTag(*tag) for tag in wanted.items() - run.data.tags.items()]:
                     client.log_batch(run.info.run_id, tags=updates, synchronous=True)
+
+
+def _standing_tags(run: Any, row: Mapping[str, Any] | None) -> dict[str, str]:
+    """Returns the tags that say how a run stands now. One without a row has been superseded."""
+    name = run.info.run_name.removeprefix(SUPERSEDED)
+    tags = {
+        Tag.LATEST: row is not None,
+        "mlflow.runName": SUPERSEDED + name if row is None else name,
+    }
+    for flag in ("recommended", "best", "tied_with_best", "sweep_winner"):
+        is_set = bool(row and row.get(flag))
+        if is_set or flag in run.data.tags:
+            tags[flag] = is_set
+    return texts(tags)
 
 
 def _report_artifacts(rows: list[Row]) -> dict[str, bytes]:

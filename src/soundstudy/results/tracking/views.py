@@ -1,7 +1,7 @@
 """The columns with which MLflow's UI opens a study.
 
-MLflow applies a shared view only once, and forgets it on a reload or after Back. What lasts is
-the view that a browser keeps for itself, so `study ui` starts that off from the shared one.
+MLflow applies a shared view only once, and forgets it on a reload or after Back. A view in the
+browser's own storage lasts, so `study ui` copies the shared view there.
 """
 
 import json
@@ -26,7 +26,8 @@ _FIRST_COLUMN = "attributes.`Run Name`"
 
 def view_tags(row: Row | None) -> dict[str, str]:
     """Returns a study's view for rows like this one, stored as MLflow's Share button stores one."""
-    chief, others, order = [], [], "attributes.start_time"
+    chief, others = [], []
+    order = "attributes.start_time"
     if row:
         task = task_of(row)
         order = _key(row["ranked_in"], row["ranked_by"])

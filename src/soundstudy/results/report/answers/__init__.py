@@ -1,7 +1,7 @@
 """The answer to a study's question, in plain words: which model on which device, and why."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from soundstudy.results.comparison import comparable
@@ -19,7 +19,15 @@ from soundstudy.results.report import columns
 from soundstudy.results.report.answers import facts
 from soundstudy.results.report.selection import Report
 from soundstudy.results.report.tasks import task_of
-from soundstudy.results.rows import Row, ScoredRow, candidate_name, grouped, scored, warned_name
+from soundstudy.results.rows import (
+    CELL_KEYS,
+    Row,
+    ScoredRow,
+    candidate_name,
+    grouped,
+    scored,
+    warned_name,
+)
 from soundstudy.text import first_few, listed, one_line
 
 HEADING = "The answer"
@@ -28,7 +36,7 @@ SomeRow = TypeVar("SomeRow", bound=Row)
 
 @dataclass(frozen=True)
 class Answer:
-    """An answer names a dataset's model and device, or says why there is none."""
+    """The model and device that are recommended for a dataset, or why there are none."""
 
     dataset: str
     pick: str | None  # such as "compact-m int8 on stm32l476"
@@ -61,7 +69,7 @@ def answers(report: Report) -> list[Answer]:
 
 
 def _cell(row: Row) -> tuple[str, ...]:
-    return row["dataset"], row["protocol"], row["model"], row["precision"], row["platform"]
+    return tuple(row[key] for key in CELL_KEYS)
 
 
 def _name(row: Row) -> str:
@@ -73,7 +81,7 @@ def _score(row: ScoredRow) -> str:
 
 
 class _Question:
-    """Holds one dataset's rows while their answer is worded."""
+    """Words the answer for one dataset's rows."""
 
     def __init__(self, rows: list[Row], shown: set[tuple[str, ...]], has_costs: bool) -> None:
         self._rows = rows
@@ -110,9 +118,8 @@ class _Question:
 
     def _about(self, row: ScoredRow, answer: Answer, rivals: dict[str, str]) -> Answer:
         """Adds what to expect of the row that the answer names."""
-        neighbours = [
-            r for r in self._visible(scored(self._rows)) if r["platform"] == row["platform"]
-        ]
+        visible = self._visible(scored(self._rows))
+        neighbours = [other for other in visible if other["platform"] == row["platform"]]
         told = {"Score": facts.scores(row, neighbours)}
         findings = task_of(row).findings(row)
         if self._has_costs:
@@ -122,7 +129,7 @@ class _Question:
         told["Not compared"] = self._not_compared()
         if row["run_id"]:
             told["Model"] = f"Run {row['run_id']}, which study export and study classify take."
-        return Answer(answer.dataset, answer.pick, answer.reason, _said(told), _said(findings))
+        return replace(answer, facts=_not_empty(told), findings=_not_empty(findings))
 
     def _why(self, pick: ScoredRow) -> str:
         reason = self._standing(pick)
@@ -131,7 +138,8 @@ class _Question:
         return reason
 
     def _standing(self, pick: ScoredRow) -> str:
-        gets, count = f"It gets {facts.ranked_score(pick)}", len(self._qualified)
+        gets = f"It gets {facts.ranked_score(pick)}"
+        count = len(self._qualified)
         if has_needs(pick):
             meets = f"{gets}, and meets the needs ({facts.needs(pick)}) over its whole range."
             if count == 1:
@@ -147,18 +155,19 @@ class _Question:
                 f"{facts.power_beside(pick, top)}."
             )
         if count > 1:
-            return f"{gets}, the highest of the {count} rows that qualify.{self._frugality(pick)}"
+            saving = self._power_saved(pick)
+            return f"{gets}, the highest of the {count} rows that qualify.{saving}"
         if pick["sweep"]:
             return f"{gets}. The sweep picked it on validation sound, and it has no other rival."
         return f"{gets}, and no other row qualifies."
 
-    def _frugality(self, pick: ScoredRow) -> str:
-        """Names the hungriest device that buys nothing, since that is what a buyer saves."""
+    def _power_saved(self, pick: ScoredRow) -> str:
+        """Names a row that does no better on clearly more power, since a buyer saves that."""
         tied = [row for row in self._visible(self._qualified) if row["tied_with_top"]]
-        hungrier = [row for row in tied if is_clearly_below(pick, row, "power_mw")]
-        if not hungrier:
+        costlier = [row for row in tied if is_clearly_below(pick, row, "power_mw")]
+        if not costlier:
             return ""
-        rival = max(highest(hungrier), key=lambda row: row["power_mw"] or 0)
+        rival = max(highest(costlier), key=lambda row: row["power_mw"] or 0)
         return f" It does as well as {_name(rival)}, {facts.power_beside(pick, rival)}."
 
     def _runner_up(self, pick: ScoredRow, second: ScoredRow | None) -> str:
@@ -191,14 +200,14 @@ class _Question:
         tried = [r for r in self._visible(self._rows) if r["status"] in ("ok", "unsupported")]
         offering = {row["platform"] for row in self._qualified}
         devices = dict.fromkeys(row["platform"] for row in tried if not row["on_this_computer"])
-        if barren := [platform for platform in devices if platform not in offering]:
-            sentences.append(f"Nothing qualifies on {listed(barren)}.")
+        if lacking := [platform for platform in devices if platform not in offering]:
+            sentences.append(f"Nothing qualifies on {listed(lacking)}.")
         return " ".join(sentences)
 
     def _higher_score(self, pick: ScoredRow, second: ScoredRow | None) -> str:
         """Names a row that does clearly better, and what speaks against it."""
-        top = lowest_in(best := highest(self._visible(self._all_entrants())), "power_mw") or best
-        row = top[0]
+        top = highest(self._visible(self._all_entrants()))
+        row, *_ = lowest_in(top, "power_mw") or top
         is_near = row["tied_with_top"] and pick["tied_with_top"]
         if is_near or row is second or score_of(row) <= score_of(pick):
             return ""
@@ -247,5 +256,5 @@ class _Question:
         return " ".join(sentences)
 
 
-def _said(topics: dict[str, str]) -> dict[str, str]:
+def _not_empty(topics: dict[str, str]) -> dict[str, str]:
     return {topic: text for topic, text in topics.items() if text}

@@ -43,29 +43,36 @@ def needs(row: ScoredRow) -> str:
 
 def scores(row: ScoredRow, rivals: Sequence[ScoredRow]) -> str:
     """Gives the scores that rank, then those on other sound, and which model wins there."""
-    metric, ranked_in = row["ranked_by"], row["ranked_in"]
-    metrics = dict.fromkeys([metric, *task_of(row).metrics([row])])
-
-    def score(place: str) -> str:
-        values = []
-        for key in (key for key in metrics if scores_of(row, place).get(key) is not None):
-            value = columns.written_for(row, key, scores_of(row, place)[key])
-            if place == ranked_in or len(metrics) > 1:
-                value += f" {title_of(key)}"
-            if place == ranked_in and (ends := columns.interval_text(scores_of(row), key)):
-                value += f" (95% interval {ends})"
-            values.append(value)
-        return f"{listed(values)} {columns.sound_text(place, scores_of(row, place))}"
-
-    sentences = [f"It has {score(ranked_in)}."]
-    for place in (place for place in places(row) if place != ranked_in):
-        text = f"It gets {score(place)}"
+    ranked_in = row["ranked_in"]
+    sentences = [f"It has {_scores_in(row, ranked_in)}."]
+    for place in places(row):
+        if place == ranked_in:
+            continue
+        text = f"It gets {_scores_in(row, place)}"
         winner = next((each for each in rivals if place in (each["best_in"] or ())), row)
         if winner is not row and place not in (row["tied_in"] or ()):
             theirs = percent(score_of(winner, place))
             text += f", where {warned_name(winner)} wins with {theirs}"
         sentences.append(f"{text}.")
     return " ".join(sentences)
+
+
+def _scores_in(row: ScoredRow, place: str) -> str:
+    """Only the scores that rank get their intervals."""
+    metrics = dict.fromkeys([row["ranked_by"], *task_of(row).metrics([row])])
+    there = scores_of(row, place)
+    ranks = place == row["ranked_in"]
+    values = []
+    for key in metrics:
+        if there.get(key) is None:
+            continue
+        value = columns.written_for(row, key, there[key])
+        if ranks or len(metrics) > 1:
+            value += f" {title_of(key)}"
+        if ranks and (ends := columns.interval_text(there, key)):
+            value += f" (95% interval {ends})"
+        values.append(value)
+    return f"{listed(values)} {columns.sound_text(place, there)}"
 
 
 def power(row: ScoredRow) -> str:
@@ -117,19 +124,10 @@ def _has_no_speed(row: ScoredRow) -> bool:
 
 def caveats(row: ScoredRow, has_costs: bool) -> str:
     """Says what in an answer was not measured on the device, or on real sound."""
-    sentences, ranked = [], scores_of(row)
-    if has_costs:
-        unmeasured = []
-        if row["latency_source"] != "measured":
-            unmeasured.append(f"its time is {row['latency_source']}")
-        if row["power_assumed"]:
-            unmeasured.append("its power is estimated from another chip's currents")
-        elif row["power_mw"] is not None:
-            unmeasured.append("its power is estimated")
-        if row["scored_on"]:
-            unmeasured.append(f"its scores are from {row['scored_on']}")
-        if unmeasured:
-            sentences.append(f"{listed(unmeasured).capitalize()}.")
+    sentences = []
+    ranked = scores_of(row)
+    if has_costs and (unmeasured := _unmeasured(row)):
+        sentences.append(f"{listed(unmeasured).capitalize()}.")
     if row["ranked_in"] != CLEAN and ranked["source"] in ("simulated", "synthetic"):
         sentences.append(f"The sound that ranks is {ranked['source']}, so test it at your site.")
     if ranked.get("composed"):
@@ -144,6 +142,19 @@ def caveats(row: ScoredRow, has_costs: bool) -> str:
     if row["synthetic"]:
         sentences.append("The dataset is synthetic, and says nothing of real recordings.")
     return " ".join(sentences)
+
+
+def _unmeasured(row: ScoredRow) -> list[str]:
+    clauses = []
+    if row["latency_source"] != "measured":
+        clauses.append(f"its time is {row['latency_source']}")
+    if row["power_assumed"]:
+        clauses.append("its power is estimated from another chip's currents")
+    elif row["power_mw"] is not None:
+        clauses.append("its power is estimated")
+    if row["scored_on"]:
+        clauses.append(f"its scores are from {row['scored_on']}")
+    return clauses
 
 
 def shortfalls(row: ScoredRow) -> str:
@@ -166,27 +177,27 @@ def _score_with_interval(row: ScoredRow) -> str:
     return f"its {percent(score_of(row))} {title_of(metric)} ({interval})"
 
 
-def _no_better_than_chance(row: ScoredRow, is_open: bool) -> str:
-    verb = "is not shown to be better than" if is_open else "is no better than"
+def _no_better_than_chance(row: ScoredRow, not_shown: bool) -> str:
+    verb = "is not shown to be better than" if not_shown else "is no better than"
     return f"{_score_with_interval(row)} {verb} the {percent(chance_of(row))} of guessing"
 
 
-def _score_not_reached(row: ScoredRow, is_open: bool) -> str:
-    verb = "is not shown to reach" if is_open else "does not reach"
+def _score_not_reached(row: ScoredRow, not_shown: bool) -> str:
+    verb = "is not shown to reach" if not_shown else "does not reach"
     return f"{_score_with_interval(row)} {verb} {100 * (row['needs_score'] or 0):g}%"
 
 
-def _battery_not_reached(row: ScoredRow, is_open: bool) -> str:
+def _battery_not_reached(row: ScoredRow, not_shown: bool) -> str:
     if row["battery_days"] is None:
         return "its battery life is not known"
-    verb = "may fall short of" if is_open else "falls short of"
+    verb = "may fall short of" if not_shown else "falls short of"
     life = range_text(row, "battery_days")
     return f"its battery life of {life} {verb} {row['needs_battery_days']:g}"
 
 
-def _rate_not_kept(row: ScoredRow, is_open: bool) -> str:
+def _rate_not_kept(row: ScoredRow, not_shown: bool) -> str:
     ranked, limit = scores_of(row), row["false_alarm_limit"]
-    if not is_open:
+    if not not_shown:
         rate = significant(ranked["worst_false_alarms_per_hour"])
         return f"it raises {rate} false alarms an hour, where the study allows {limit:g}"
     text = f"it is not shown to keep to the rate of false alarms ({limit:g} an hour)"
@@ -198,8 +209,8 @@ def _rate_not_kept(row: ScoredRow, is_open: bool) -> str:
     return text
 
 
-def _not_within_budget(row: ScoredRow, is_open: bool) -> str:
-    if _has_no_speed(row) and is_open:
+def _not_within_budget(row: ScoredRow, not_shown: bool) -> str:
+    if _has_no_speed(row) and not_shown:
         return "its time under QEMU does not show that it keeps up"
     clauses = []
     for key in (key for key, share in budget_shares(row).items() if share > 1):

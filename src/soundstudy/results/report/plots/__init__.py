@@ -28,13 +28,26 @@ from soundstudy.results.rows import ScoredRow, changed, grouped, scored
 from soundstudy.text import without_glyph_warnings
 
 STYLE: dict[Any, Any] = {
-    **dict.fromkeys(("text.parse_math", "text.usetex", "legend.frameon"), False),
-    **{"axes.titlesize": "medium", "axes.titlelocation": "left", "axes.titley": 1.0},
-    **{"axes.spines.top": False, "axes.spines.right": False, "axes.axisbelow": True},
-    **{"axes.grid": True, "grid.color": "#e3e5e8", "hatch.color": "white"},
-    **{"legend.columnspacing": 1.2, "legend.handletextpad": 0.5, "legend.labelspacing": 0.3},
-    **{"svg.fonttype": "none", "svg.hashsalt": "soundstudy", "pdf.fonttype": 42},
-    **{"font.size": 9, "savefig.dpi": 130},
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": "medium",
+    "axes.titley": 1.0,
+    "font.size": 9,
+    "grid.color": "#e3e5e8",
+    "hatch.color": "white",
+    "legend.columnspacing": 1.2,
+    "legend.frameon": False,
+    "legend.handletextpad": 0.5,
+    "legend.labelspacing": 0.3,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 130,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "soundstudy",
+    "text.parse_math": False,
+    "text.usetex": False,
 }
 _NARROW_STYLE: dict[Any, Any] = {"font.size": 8, "savefig.dpi": 300}
 # Without a date, the same rows give the same bytes.
@@ -43,7 +56,7 @@ _METADATA = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 @dataclass(frozen=True)
 class Plot:
-    """A plot holds one drawn chart, in each of the wanted file types."""
+    """One drawn chart, in each of the wanted file types."""
 
     title: str
     stem: str  # a safe and unique file name
@@ -57,7 +70,8 @@ def draw_plots(
 ) -> list[Plot]:
     """Draws each chart that has something to show, for each dataset and protocol."""
     plots: list[Plot] = []
-    layout, colours = layout or PlotLayout(), model_colours(scored(report.all_lines))
+    layout = layout or PlotLayout()
+    colours = model_colours(scored(report.all_lines))
     limit = name_limit(scored(report.lines), layout)
     style = STYLE | (_NARROW_STYLE if layout.is_narrow else {})
     with matplotlib.rc_context(style), without_glyph_warnings():
@@ -84,7 +98,8 @@ def model_colours(rows: list[ScoredRow]) -> dict[str, str]:
     notable = [row for row in rows if row["recommended"]] + [row for row in rows if row["best"]]
     for rivals in grouped(rows, "dataset", "protocol", "platform"):
         notable += reversed(pareto_front(rivals, "latency_ms"))
-    chosen = [*dict.fromkeys(row["model"] for row in (*notable, *best_first(rows)))][: len(COLOURS)]
+    leading_first = dict.fromkeys(row["model"] for row in (*notable, *best_first(rows)))
+    chosen = list(leading_first)[: len(COLOURS)]
     in_order = dict.fromkeys(row["model"] for row in rows if row["model"] in chosen)
     return dict(zip(in_order, COLOURS, strict=False))
 
@@ -106,12 +121,13 @@ def _charts(rows: list[ScoredRow], has_costs: bool) -> Iterator[tuple[str, Chart
 
 def _finish(canvas: Canvas, keys: Legend, heading: str) -> float:
     """Adds the legend and the heading, sets the figure's size and returns its height."""
-    figure, layout, around_in = canvas.figure, canvas.layout, 0.0
+    figure, layout = canvas.figure, canvas.layout
+    around_in = 0.0  # the height of the legend and the heading
     width_in = layout.width_in
     if not layout.height_in:
         width_in = min(width_in, canvas.max_width_in or width_in)
     if keys:
-        font_pt = matplotlib.rcParams["font.size"] - layout.is_narrow
+        font_pt = matplotlib.rcParams["font.size"] - (1 if layout.is_narrow else 0)
         key_in = (0.56 * max(map(len, keys)) + 3.2) * font_pt / 72
         across = max(1, min(8, int(width_in / key_in)))
         figure.legend(

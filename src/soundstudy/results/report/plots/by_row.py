@@ -22,10 +22,16 @@ from soundstudy.results.report.tasks import task_of
 from soundstudy.results.rows import ScoredRow
 
 # A bar has its model's colour, so its parts differ in shade and hatching.
-_PALE, _STRIPED, _CROSSED = {"alpha": 0.4}, {"hatch": "///"}, {"alpha": 0.7, "hatch": "xxxx"}
+_PALE = {"alpha": 0.4}
+_STRIPED = {"hatch": "///"}
+_CROSSED = {"alpha": 0.7, "hatch": "xxxx"}
 _PART_STYLES: dict[str, dict[str, Any]] = {
-    **{"front end": _PALE, "backbone": _STRIPED, "head": _CROSSED},
-    **{"idle": _PALE, "microphone": _STRIPED, "other": _CROSSED},
+    "front end": _PALE,
+    "backbone": _STRIPED,
+    "head": _CROSSED,
+    "idle": _PALE,
+    "microphone": _STRIPED,
+    "other": _CROSSED,
 }
 
 
@@ -114,9 +120,12 @@ def _stack(
     totals: list[str],
 ) -> Legend:
     keys: Legend = {}
-    lines, ends, colours = range(len(rows)), np.zeros(len(rows)), list(map(canvas.colour, rows))
+    lines = range(len(rows))
+    ends = np.zeros(len(rows))
+    colours = list(map(canvas.colour, rows))
     for name in dict.fromkeys(name for of_row in parts for name in of_row):
-        lengths, style = [of_row.get(name, 0) for of_row in parts], _PART_STYLES.get(name, {})
+        lengths = [of_row.get(name, 0) for of_row in parts]
+        style = _PART_STYLES.get(name, {})
         if any(lengths):
             axes.barh(lines, lengths, 0.7, left=ends, color=colours, **style)
             keys[name] = Patch(facecolor="#555b63", **style)
@@ -133,7 +142,8 @@ def memory_against_budget(canvas: Canvas, rows: list[ScoredRow]) -> Legend:
         kind = shown[0]["ram_kind"]
         names = (f"{kind} RAM", "flash" if kind == "firmware" else "model files")
         for axes, key, name in zip(line, ("ram_bytes", "flash_bytes"), names, strict=True):
-            limit, used = shown[0][f"budget_{key}"], np.array([row[key] or 0 for row in shown])
+            limit = shown[0][f"budget_{key}"]
+            used = np.array([row[key] or 0 for row in shown])
             top = max(used.max() * 1.3, (limit or 0) * 1.05, 1)
             unit, scale = ("MiB", 2**20) if top > 2**21 else ("KiB", 2**10)
             colours = list(map(canvas.colour, shown))

@@ -62,7 +62,8 @@ def score_against_latency(canvas: Canvas, rows: list[ScoredRow]) -> Legend:
     is_tall = layout.is_narrow and (layout.height_in or math.inf) > 1.2 * layout.width_in
     across = 1 if is_tall else min(len(platforms), 2)
     down = math.ceil(len(platforms) / across)
-    canvas.height_in, canvas.least_height_in = (2 if layout.is_narrow else 2.8) * down, 1.4 * down
+    canvas.height_in = (2 if layout.is_narrow else 2.8) * down
+    canvas.least_height_in = 1.4 * down
     sizes = dict.fromkeys(MARKERS, 44)
     marks: Legend = {}
     for at, group in enumerate(platforms):
@@ -137,9 +138,9 @@ def _ranges_and_front(
     right = max(ends_of(row, cost)[1] for row in rows) * 1.6
     for row in rows if len(rows) <= MAX_ERROR_BARS else front:
         style = {"color": canvas.colour(row), "linewidth": 1, "alpha": 0.45}
-        ends = [scores_of(row).get(f"{row['ranked_by']}_ci_{end}") for end in ("low", "high")]
-        if ends[0] is not None and ends[1] is not None:
-            axes.vlines(row[cost], 100 * ends[0], 100 * ends[1], **style)
+        low, high = (scores_of(row).get(f"{row['ranked_by']}_ci_{end}") for end in ("low", "high"))
+        if low is not None and high is not None:
+            axes.vlines(row[cost], 100 * low, 100 * high, **style)
         axes.hlines(100 * score_of(row), *ends_of(row, cost), **style)
         keys["95% interval, and range"] = marker("+", color=GREY, markersize=10)
     if len(fitting) < len(rows):
@@ -161,4 +162,6 @@ def _tick_steps(span: float, width_in: float) -> tuple[int, ...]:
     decades_per_in = math.log10(span) / width_in
     if span < 6 or decades_per_in < 0.25:
         return 1, 2, 3, 5, 7
-    return (1, 2, 5) if decades_per_in < 0.8 else (1, 3) if span < 100 else (1,)
+    if decades_per_in < 0.8:
+        return 1, 2, 5
+    return (1, 3) if span < 100 else (1,)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class TaskReport(Protocol):
-    """This is a task's share of a report. Names, costs, ranks and layout are the same for all.
+    """A task's part of a report. Names, costs, ranks and layout are the same for all tasks.
 
     A subclass need give only `SCORE` and `LEGEND`. Its reports then show the figure that ranks.
     """
@@ -42,7 +42,7 @@ class TaskReport(Protocol):
         return {}
 
     def notes(self, row: Line) -> list[str]:
-        """Returns what must be said with a row's scores."""
+        """Returns the caveats on a row's scores."""
         return []
 
     def evaluation(self, row: ScoredRow) -> str:

@@ -20,7 +20,7 @@ from soundstudy.results.report.columns import (
     percent,
     significant,
 )
-from soundstudy.results.rows import ScoredRow, places
+from soundstudy.results.rows import ScoredRow, other_places, places
 from soundstudy.text import counted
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 SCORE = "Accuracy"
 LEGEND = "Accuracy is per clip: the mean over folds ± their standard deviation."
-NAMED_PAIRS, LISTED_PAIRS = 3, 10
+NAMED_PAIRS = 3  # of confused classes, in a sentence
+LISTED_PAIRS = 10  # in a table
 _COVERAGE_NOTE = (
     "Micro F1 equals accuracy. Coverage is the share of windows that reach the model's confidence "
     "threshold; accuracy when sure is on those. Windows named also reach its level threshold."
@@ -57,7 +58,7 @@ def findings(row: ScoredRow) -> dict[str, str]:
 
 
 def _weakest(scores: Line) -> Line:
-    """A class without test clips has no recall. Of two equal ones, the larger is surer."""
+    """Returns the class with the lowest recall, and of equals the one with the most test clips."""
     tested = (each for each in scores["classes"] if each["recall"] is not None)
     return min(tested, key=lambda each: (each["recall"], -each["clips"]))
 
@@ -99,11 +100,10 @@ def confused_pairs(row: ScoredRow, most: int) -> list[Line]:
 
 
 def _confusions(row: ScoredRow) -> str:
-    pairs = [
-        f"{pair['name']} for {pair['answer']} ({percent(pair['share'])}"
-        + (")" if at else " of its clean clips)")
-        for at, pair in enumerate(confused_pairs(row, NAMED_PAIRS))
-    ]
+    pairs: list[str] = []
+    for pair in confused_pairs(row, NAMED_PAIRS):
+        of_what = "" if pairs else " of its clean clips"
+        pairs.append(f"{pair['name']} for {pair['answer']} ({percent(pair['share'])}{of_what})")
     return f"It takes {', '.join(pairs)}." if pairs else ""
 
 
@@ -129,19 +129,20 @@ def _false_alarms(row: ScoredRow) -> str:
 
 
 def notes(row: Line) -> list[str]:
-    found = {
-        "Ranked by macro F1, since the classes are very unequal.": (
-            row["ranked_by"] == "f1_macro" and not row["leaking"]
-        ),
-        "The unknown rate is the share of held-out negative windows that get no class.": (
-            row["unknown_rate"] is not None
-        ),
-    }
-    for place, scores in list(places(row).items())[1:]:
+    found = []
+    if row["ranked_by"] == "f1_macro" and not row["leaking"]:
+        found.append("Ranked by macro F1, since the classes are very unequal.")
+    if row["unknown_rate"] is not None:
+        found.append(
+            "The unknown rate is the share of held-out negative windows that get no class."
+        )
+    for place, scores in other_places(row).items():
         # Accuracy takes every window's best class, so it cannot show this.
-        note = f"In {place}, the model's level threshold would leave most windows unanswered."
-        found[note] = scores["named_rate"] < scores["coverage"] / 2
-    return [note for note, applies in found.items() if applies]
+        if scores["named_rate"] < scores["coverage"] / 2:
+            found.append(
+                f"In {place}, the model's level threshold would leave most windows unanswered."
+            )
+    return found
 
 
 def evaluation(row: ScoredRow) -> str:
@@ -170,7 +171,7 @@ def details(rows: list[ScoredRow]) -> Iterator[Table]:
         for row in rows
         for place, scores in places(row).items()
     ]
-    wanted = [label("place", "sound", names_line=True), label("name", "weakest class")]
+    wanted = [columns.SOUND, label("name", "weakest class")]
     wanted += figures("recall clips window_accuracy named_rate")
     note = "Recall is the share of that class's clips that get their label."
     yield make_table("Weakest classes, and windows", [*IDENTITY, *wanted], lines, [note])

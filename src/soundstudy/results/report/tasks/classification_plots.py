@@ -21,7 +21,8 @@ from soundstudy.results.report.drawing import (
 from soundstudy.results.rows import ScoredRow, grouped
 
 # In inches for each class, the room that a figure in a cell, or a name beside it, needs.
-_NUMBER_IN, _NAME_IN = 0.17, 0.12
+_NUMBER_IN = 0.17
+_NAME_IN = 0.12
 
 
 def charts(rows: list[ScoredRow]) -> Iterator[tuple[str, Chart, list[ScoredRow]]]:
@@ -34,10 +35,12 @@ def charts(rows: list[ScoredRow]) -> Iterator[tuple[str, Chart, list[ScoredRow]]
 
 
 def _level_and_noise(canvas: Canvas, rows: list[ScoredRow]) -> Legend:
-    panels, keys = canvas.figure.subplots(1, 2, sharey=True), {}
+    panels = canvas.figure.subplots(1, 2, sharey=True)
+    keys: Legend = {}
     canvas.height_in = 2.2 if canvas.layout.is_narrow else 3.4
     labels = {"gain_db": "level against the recording (dB)", "snr_db": "signal-to-noise ratio (dB)"}
-    for row in (shown := canvas.curves(rows)):
+    shown = canvas.curves(rows)
+    for row in shown:
         curves = row["curves"] or {}
         style = {"marker": MARKERS[row["precision"]], "linestyle": LINE_STYLES[row["precision"]]}
         for axes, key in zip(panels, labels, strict=True):
@@ -52,9 +55,11 @@ def _level_and_noise(canvas: Canvas, rows: list[ScoredRow]) -> Legend:
 
 
 def _accuracy_against_coverage(canvas: Canvas, rows: list[ScoredRow]) -> Legend:
-    axes, keys = canvas.figure.subplots(), {}
+    axes = canvas.figure.subplots()
+    keys: Legend = {}
     canvas.height_in = 2.2 if canvas.layout.is_narrow else 3.4
-    for row in (shown := canvas.curves(rows)):
+    shown = canvas.curves(rows)
+    for row in shown:
         curve = [(point["coverage"], point["accuracy"]) for point in row["coverage_curve"]]
         colour, style = canvas.colour(row), LINE_STYLES[row["precision"]]
         answered, right = 100 * np.transpose(curve)
@@ -69,7 +74,8 @@ def _accuracy_against_coverage(canvas: Canvas, rows: list[ScoredRow]) -> Legend:
 
 def _confusion_matrix(canvas: Canvas, rows: list[ScoredRow]) -> Legend:
     """Names and figures are left out where the classes are too many for the room."""
-    counts, layout = np.array(rows[0]["confusion"]), canvas.layout
+    layout = canvas.layout
+    counts = np.array(rows[0]["confusion"])
     percents = 100 * counts / np.maximum(counts.sum(1, keepdims=True), 1)
     names = [short(each["name"], 16 if layout.is_narrow else 24) for each in rows[0]["classes"]]
     names_in = 0.5 + 0.06 * max(map(len, names))
@@ -77,7 +83,8 @@ def _confusion_matrix(canvas: Canvas, rows: list[ScoredRow]) -> Legend:
     canvas.height_in = min(layout.width_in, canvas.max_width_in) - 0.2
     named_height_in = names_in + _NAME_IN * len(names)
     has_names = named_height_in <= canvas.height_in
-    canvas.least_height_in = max(canvas.least_height_in, named_height_in * has_names)
+    if has_names:
+        canvas.least_height_in = max(canvas.least_height_in, named_height_in)
     cell_in = (min(canvas.height_in, layout.height_in or np.inf) - names_in) / len(names)
     axes = canvas.figure.subplots()
     has_numbers = cell_in >= _NUMBER_IN

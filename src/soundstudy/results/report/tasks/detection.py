@@ -13,7 +13,6 @@ from soundstudy.results.report.columns import (
     Table,
     figure,
     figures,
-    label,
     make_table,
     percent,
     significant,
@@ -29,7 +28,8 @@ LEGEND = (
     "Event recall is at thresholds that were chosen on validation sound. False alarms are those of "
     "the class that raises most."
 )
-_WORST, _RATE = "worst_false_alarms_per_hour", "false_alarms_per_hour"
+_WORST = "worst_false_alarms_per_hour"
+_RATE = "false_alarms_per_hour"
 _RATE_VERDICTS = {
     True: "which keeps the rate",
     False: "which is clearly too many",
@@ -97,16 +97,17 @@ def notes(row: Line) -> list[str]:
     if not row["events"]:
         return []
     sounds = places(row)
-    composed = [place for place in sounds if sounds[place]["composed"]]
-    broken = [place for place in sounds if sounds[place]["keeps_rate"] is False]
-    not_shown = [place for place in sounds if sounds[place]["keeps_rate"] is None]
-    found = {
-        f"composed: in {listed(composed)}, bare clips were pasted into other sound.": composed,
-        f"Clearly more false alarms than were asked for in {listed(broken)}, so it cannot be "
-        "the best there.": broken,
-        f"The rate of false alarms is not shown to be kept in {listed(not_shown)}.": not_shown,
-    }
-    return [note for note, applies in found.items() if applies]
+    found = []
+    if composed := [place for place in sounds if sounds[place]["composed"]]:
+        found.append(f"composed: in {listed(composed)}, bare clips were pasted into other sound.")
+    if broken := [place for place in sounds if sounds[place]["keeps_rate"] is False]:
+        found.append(
+            f"Clearly more false alarms than were asked for in {listed(broken)}, so it cannot be "
+            "the best there."
+        )
+    if not_shown := [place for place in sounds if sounds[place]["keeps_rate"] is None]:
+        found.append(f"The rate of false alarms is not shown to be kept in {listed(not_shown)}.")
+    return found
 
 
 def evaluation(row: ScoredRow) -> str:
@@ -151,7 +152,7 @@ def _class_lines(row: ScoredRow) -> Iterator[Line]:
 
 
 def details(rows: list[ScoredRow]) -> Iterator[Table]:
-    wanted = [*IDENTITY, label("place", "sound", names_line=True), columns.CLASS]
+    wanted = [*IDENTITY, columns.SOUND, columns.CLASS]
     lines = [line for row in rows for line in _class_lines(row)]
     yield make_table("Events and false alarms", wanted + _figure_columns(), lines, [_DETAILS_NOTE])
 
@@ -176,14 +177,18 @@ def _recall_against_false_alarms(canvas: "Canvas", rows: list[ScoredRow]) -> "Le
 
     from soundstudy.results.report.drawing import GREY, LINE_STYLES, MAX_CURVES, marker, short
 
-    sounds, keys = places(rows[0]), {}
+    sounds = places(rows[0])
+    keys: Legend = {}
     grid = (len(sounds), 1) if canvas.layout.is_narrow else (1, len(sounds))
     canvas.height_in = 2.0 * len(sounds) if canvas.layout.is_narrow else 3.4
     panels = canvas.figure.subplots(*grid, sharex=True, sharey=True, squeeze=False).ravel()
     limit = rows[0]["false_alarm_limit"] or 1
     for axes, (place, facts) in zip(panels, sounds.items(), strict=True):
-        for row in (row for row in rows[:MAX_CURVES] if places(row).get(place, {}).get("psds")):
-            scores, colour = places(row)[place], canvas.colour(row)
+        for row in rows[:MAX_CURVES]:
+            scores = places(row).get(place, {})
+            if not scores.get("psds"):
+                continue
+            colour = canvas.colour(row)
             rates, recalls = zip(*scores["recall_curve"], strict=True)
             curve = {"x": [*rates, 1e6], "y": [100 * each for each in (*recalls, recalls[-1])]}
             style = {"color": colour, "linestyle": LINE_STYLES[row["precision"]]}

@@ -7,7 +7,7 @@ from soundstudy.results.report import columns
 from soundstudy.results.report.causes import row_names
 from soundstudy.results.report.columns import Line
 from soundstudy.results.report.tasks import task_of
-from soundstudy.results.rows import Row, places
+from soundstudy.results.rows import Row, other_places
 from soundstudy.text import counted, one_line
 
 LEAKING_NOTE = (
@@ -26,18 +26,18 @@ _SCOPES = (("platform",), ("dataset",), ("compared_study",), ("model",), ("model
 
 
 def has_figures(row: Line) -> bool:
-    """A row that failed may show the figures of an earlier run."""
+    """A row that failed can have figures too, which are those of an earlier run."""
     return row["latency_ms"] is not None
 
 
 def status_and_notes(row: Line) -> list[str]:
-    """Returns a row's notes for where it stands alone, led by the reason if it did not run."""
+    """Returns a row's notes, led by the reason if it did not run."""
     status = [] if row["status"] == "ok" else [f"{row['status']}: {row['reason']}"]
     return status + row_notes(row)
 
 
 def row_notes(row: Line, has_costs: bool = True) -> list[str]:
-    """Returns all that must be said with a row's figures."""
+    """Returns the caveats on a row's figures."""
     notes = []
     if row["synthetic"]:
         notes.append("synthetic: generated sounds, which say nothing of real recordings.")
@@ -65,7 +65,7 @@ def place_notes(rows: list[Row]) -> list[str]:
         f"{columns.place_text(place, scores)}: "
         f"{'' if place == TEST_ON else 'the test clips with '}{scores['steps']}."
         for row in rows
-        for place, scores in list(places(row).items())[1:]
+        for place, scores in other_places(row).items()
     ]
     return list(dict.fromkeys(notes))
 
@@ -94,11 +94,11 @@ def footnotes(rows: list[Row], has_costs: bool) -> tuple[list[str], list[str]]:
     numbers = {indices: f"[{number}]" for number, indices in enumerate(numbered, 1)}
     lines = [f"{scope}: {_joined(notes)}" for scope, notes in named.items()]
     lines += [f"{numbers[indices]} {_joined(notes)}" for indices, notes in numbered.items()]
-    references = [
-        " ".join(number for indices, number in numbers.items() if index in indices)
-        for index in range(len(rows))
-    ]
-    return lines, references
+    references: list[list[str]] = [[] for _ in rows]
+    for in_table, number in numbers.items():
+        for index in in_table:
+            references[index].append(number)
+    return lines, list(map(" ".join, references))
 
 
 def _joined(notes: list[str]) -> str:
@@ -106,6 +106,7 @@ def _joined(notes: list[str]) -> str:
 
 
 def _scope(noted: list[Row], rows: Sequence[Row]) -> str | None:
+    """Returns the name that exactly these rows share, such as their platform's, if there is one."""
     if len(noted) == len(rows):
         return "all rows"
     for keys in _SCOPES:
