@@ -146,7 +146,8 @@ class Conditions:
         """Returns the causes that hold now, and those that came and went since `earlier`."""
         earlier = earlier or self
         flags = self.pi_flags or 0
-        flags |= (flags & ~(earlier.pi_flags or 0)) >> _PI_PAST_SHIFT
+        newly_set = flags & ~(earlier.pi_flags or 0)
+        flags |= newly_set >> _PI_PAST_SHIFT
         causes = [cause for bit, cause in enumerate(_PI_CAUSES) if flags >> bit & 1]
         heated = self.cooling_steps or self.thermal_events != earlier.thermal_events
         return [*causes, "heat"] if heated else causes
@@ -197,7 +198,7 @@ def _numbers(*paths: Path) -> list[int]:
 
 
 def restart_peak() -> int:
-    """Lowers the peak to what is in use now, where the system can, and returns it."""
+    """Resets the peak of resident memory, where the system can, and returns the bytes in use."""
     gc.collect()
     if sys.platform == "linux":
         # Freed memory that stays resident would be used again without raising the peak.
@@ -289,6 +290,7 @@ def _package_version() -> str:
 
 
 def _mapped_digest(library: str) -> str:
+    """Hashes the file from which this process has loaded the library."""
     stem = Path(library).resolve().name.partition(".")[0]
     for line in file_text(Path("/proc/self/maps")).splitlines():
         path = Path(line.split(maxsplit=5)[-1])

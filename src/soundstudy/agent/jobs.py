@@ -22,7 +22,7 @@ from soundstudy.inference.pipeline import Pipeline
 from soundstudy.records.bundle import Bundle, load_bundle
 
 WINDOWS_PER_PULSE = 8
-# With a smaller share of a core, something else was running in the timing's place.
+# A timing that got a smaller share of a core was disturbed by other programs.
 UNDISTURBED_CPU_SHARE = 0.8
 
 
@@ -32,7 +32,9 @@ class Jobs:
     def __init__(
         self, locks: DeviceLocks, pulse: Callable[[], None], delegate_library: str | None
     ) -> None:
-        self._locks, self._pulse, self._library = locks, pulse, delegate_library
+        self._locks = locks
+        self._pulse = pulse
+        self._library = delegate_library
         self._kept: dict[object, Pipeline] = {}
         # libedgetpu is built against tflite-runtime.
         self._module = runtime(RUNTIMES[::-1] if delegate_library else RUNTIMES)
@@ -52,7 +54,8 @@ class Jobs:
             pipeline = self._pipeline(files, threads)
             if restart:
                 pipeline.restart()
-            windows, scores = _as_windows(sound, pipeline), []
+            windows = _as_windows(sound, pipeline)
+            scores = []
             for start in range(0, len(windows), WINDOWS_PER_PULSE):
                 scores.append(pipeline.scores(windows[start : start + WINDOWS_PER_PULSE]))
                 self._pulse()
@@ -72,13 +75,16 @@ class Jobs:
                 pipeline = Pipeline(bundle, threads, self._delegate(), self._module)
                 load_ms = 1000 * (perf_counter() - start)
             windows = _as_windows(sound, pipeline)
-            # Before the lists of samples have grown, which a deployed model would not keep.
+            # Memory is read before the timing, whose lists a deployed model would not keep.
             for _ in range(timing.WARM_UP_RUNS):
                 pipeline.scores(windows[:1])
                 self._pulse()
             ram_bytes = max(0, device.peak_bytes() - idle_bytes)
             attempt = timing.measure_unthrottled(pipeline, windows, self._pulse)
             del pipeline
+        conditions = _conditions(attempt)
+        if onnx:
+            conditions["onnxruntime"] = onnx.__version__
         return {
             "samples_ms": attempt.samples.stages_ms,
             "ram_bytes": ram_bytes,
@@ -89,13 +95,12 @@ class Jobs:
                 "warm_up_runs": attempt.samples.warm_up_runs,
                 "timing_attempts": attempt.number,
             },
-            "conditions": _conditions(attempt)
-            | ({"onnxruntime": onnx.__version__} if onnx else {}),
+            "conditions": conditions,
             "notes": list(self._notes(attempt, threads)),
         }
 
     def _pipeline(self, files: dict[str, bytes], threads: int) -> Pipeline:
-        """Kept for a fold's next request, unless it would keep the accelerator from others."""
+        """Keeps a pipeline for the next request, unless it would hold on to the accelerator."""
         if self._library:
             return Pipeline(_as_bundle(files), threads, self._delegate(), self._module)
         key = threads, *((name, content_digest(data)) for name, data in files.items())

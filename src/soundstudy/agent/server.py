@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from soundstudy.agent.jobs import Jobs
 
 PULSE_S = 1.0
+# ONNX Runtime needs only the NumPy that is there, which a newer one must not hide.
+_ONNX_REQUIREMENTS = ["onnxruntime", "--no-deps"]
 _Part = TypeVar("_Part")
 
 
@@ -51,7 +53,9 @@ class Server:
     """
 
     def __init__(self, requests: Reader, replies: ByteSink, folder: Path | None) -> None:
-        self._requests, self._replies, self._folder = requests, replies, folder
+        self._requests = requests
+        self._replies = replies
+        self._folder = folder
         self._store = Store(folder / "store") if folder else None
         self._locks = DeviceLocks(self._pulse)
         self._jobs: Jobs | None = None
@@ -155,12 +159,12 @@ class Server:
 
     def _install_onnx(self, pip_wheel: bytes) -> Message:
         """Only a device that is given an ONNX model gets ONNX Runtime."""
-        packages, wheel = self._onnx_packages, b"" if shared_files.has_pip() else pip_wheel
+        packages = self._onnx_packages
+        wheel = b"" if shared_files.has_pip() else pip_wheel
         with self._locks.named("install"), self._locks.working():
             if packages and not packages.is_dir():
                 try:
-                    wanted = shared_files.onnx_requirements()
-                    shared_files.install(packages, wanted, wheel, self._pulse)
+                    shared_files.install(packages, _ONNX_REQUIREMENTS, wheel, self._pulse)
                 except UnavailableError as error:  # The device is still there for other models.
                     raise StudyError(
                         f"{error}. ONNX needs a 64-bit system and, this once, access to PyPI."
@@ -182,7 +186,8 @@ def _present(part: _Part | None, name: str) -> _Part:
 def _split(payload: bytes, sizes: dict[str, int]) -> dict[str, bytes]:
     if sum(sizes.values()) != len(payload) or min(sizes.values()) < 0:
         raise ValueError("the payload is not as long as its files")
-    files, start = {}, 0
+    files = {}
+    start = 0
     for name, size in sizes.items():
         files[name] = payload[start : start + size]
         start += size
@@ -205,7 +210,7 @@ def main(folder: Path | None = None) -> None:
 
 
 def _end_with_host(descriptor: int) -> None:
-    """An idle or working agent notices by itself, and tidies up. One that hangs does not."""
+    """Ends an agent that hangs after its host has gone. Any other notices by itself."""
     watcher = select.poll()
     watcher.register(descriptor, 0)
     watcher.poll()

@@ -43,6 +43,7 @@ class DeviceLocks:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
+        """Takes the device for a timing, once all other work on it has ended."""
         # Holding the queue stops new work from overtaking a timing that waits.
         with self.named("queue"), self.named("device"):
             yield
@@ -112,7 +113,7 @@ class Store:
         self._wanted: set[str] = set()
 
     def find(self, digests: Iterable[str]) -> dict[str, bytes]:
-        """Returns the files that are here and whole, and spares them until the next call."""
+        """Returns the files that are here and whole. They are not evicted until the next call."""
         self._wanted = set(digests)
         found = {}
         for digest in self._wanted:
@@ -156,11 +157,6 @@ class Store:
             if held_bytes > limit_bytes and path.name not in self._wanted:
                 path.unlink(missing_ok=True)
                 held_bytes -= size
-
-
-def onnx_requirements() -> list[str]:
-    """ONNX Runtime needs only the NumPy that is there, which a newer one must not hide."""
-    return ["onnxruntime", "--no-deps"]
 
 
 def has_pip() -> bool:

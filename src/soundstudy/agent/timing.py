@@ -20,14 +20,16 @@ WARM_UP_S = 0.2
 WARM_UP_RUNS = 3
 TARGET_S = 1.0
 LONGEST_S = 20.0  # beyond which a slow model makes do with fewer than ENOUGH_SAMPLES
-FEWEST_SAMPLES, ENOUGH_SAMPLES, MOST_SAMPLES = 5, 30, 2000
+FEWEST_SAMPLES = 5
+ENOUGH_SAMPLES = 30
+MOST_SAMPLES = 2000
 ROUNDS = 5
 ATTEMPTS = 3
 COOL_DOWN_S = 5
 
 
 @dataclass(frozen=True)
-class Samples:
+class RawTimes:
     """The raw times of one attempt, a value for each window."""
 
     stages_ms: dict[str, list[float]]
@@ -40,7 +42,7 @@ class Samples:
 class Attempt:
     """One try at timing a pipeline, with the device's state before and after it."""
 
-    samples: Samples
+    samples: RawTimes
     number: int
     before: Conditions
     after: Conditions
@@ -57,7 +59,8 @@ class StreamedFeatures:
     """
 
     def __init__(self, frontend: Frontend, hop_samples: int) -> None:
-        settings, self._frontend = frontend.settings, frontend
+        self._frontend = frontend
+        settings = frontend.settings
         self._new_frames, rest = divmod(hop_samples, settings.frame_hop_samples)
         # A window that is levelled as a whole has no frame in common with another.
         is_separate = settings.is_waveform or settings.peak_dbfs is not None or rest
@@ -94,7 +97,7 @@ def measure_unthrottled(
                 break
 
 
-def measure(pipeline: Pipeline, windows: NDArray[np.int16], pulse: Callable[[], None]) -> Samples:
+def measure(pipeline: Pipeline, windows: NDArray[np.int16], pulse: Callable[[], None]) -> RawTimes:
     """A stage's time is that of the runtime's `invoke`; all the rest counts as front end."""
     stream = StreamedFeatures(pipeline.frontend, pipeline.hop_samples)
     warm_up_ms = _warm_up(pipeline, stream, windows, pulse)
@@ -121,7 +124,7 @@ def measure(pipeline: Pipeline, windows: NDArray[np.int16], pulse: Callable[[], 
         cpu_share = (process_time() - started_cpu_s) / (perf_counter() - started_s)
     finally:
         gc.enable()
-    return Samples(stages_ms, pipeline_ms, len(warm_up_ms), cpu_share)
+    return RawTimes(stages_ms, pipeline_ms, len(warm_up_ms), cpu_share)
 
 
 def _warm_up(

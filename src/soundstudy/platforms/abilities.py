@@ -1,4 +1,4 @@
-"""What some platforms and runners can do beyond the rest. Callers ask this, and not their kind."""
+"""What only some runners can do. Callers test for an ability, and not for a kind of runner."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
@@ -32,7 +32,7 @@ class TimesGraphs(Protocol):
 
 @runtime_checkable
 class ShowsProgress(Protocol):
-    """A runner whose work is slow enough to follow."""
+    """A runner that is slow enough to need a progress bar."""
 
     def report_to(self, advance: Callable[[float], None]) -> None:
-        """From now on, its scoring and timing say what share of their work is done."""
+        """Makes its scoring and timing call `advance` with the share of their work that is done."""

@@ -22,14 +22,17 @@ from soundstudy.spec.yaml_files import Text
 
 
 def _as_words(command: Any) -> Any:
-    """Splits a line as a shell would, but expands nothing."""
-    words = command
+    """Splits a line as a shell would, but expands nothing.
+
+    A program's relative path starts at the folder of the file that names it.
+    """
+    words = written = command
     if isinstance(command, str):
         words = shlex.split(command.replace("\\", "/") if os.name == "nt" else command)
     elif isinstance(command, list) and command:
-        command = command[0]
-    if isinstance(command, Text) and words and "/" in words[0] and words[0][0] != "{":
-        return [str(command.folder.absolute() / expanded(words[0])), *words[1:]]
+        written = command[0]
+    if isinstance(written, Text) and words and "/" in words[0] and not words[0].startswith("{"):
+        return [str(written.folder.absolute() / expanded(words[0])), *words[1:]]
     return words
 
 
@@ -58,7 +61,9 @@ class UserCommand:
     def __init__(self, words: Sequence[str], remedy: str, longest_s: float) -> None:
         """`remedy` ends the message for a program that is not there."""
         self.program = words[0]
-        self._words, self._remedy, self._longest_s = words, remedy, longest_s
+        self._words = words
+        self._remedy = remedy
+        self._longest_s = longest_s
         self._process: subprocess.Popen[bytes] | None = None
         self._stopped = False
 

@@ -57,11 +57,11 @@ def precision_of(graph: Graph) -> str:
 
 @dataclass(frozen=True)
 class CostModel:
-    """Milliseconds for each unit of a term, and the factors between which silicon should lie."""
+    """A linear formula for a graph's time, with its known error."""
 
-    ms_per: dict[str, float]
-    doubt: tuple[float, float]
-    worst_for_another_lab: float | None = None  # as a factor, either way
+    ms_per: dict[str, float]  # by the names of `GraphWork.terms`
+    doubt: tuple[float, float]  # the factors between which the real time should lie
+    worst_for_another_lab: float | None = None  # the factor of error on a lab left out of the fit
 
     def milliseconds(self, work: GraphWork) -> float:
         terms = work.terms()

@@ -75,7 +75,7 @@ class Profile:
 
     @property
     def verdict(self) -> Verdict | None:
-        """Judges the costs by the budget; memory alone where there is no hop to give a load."""
+        """Judges the costs by the budget. Without a hop there is no load, so only memory counts."""
         if self.timing is None:
             return None
         load = self.timing.load(self.hop_ms or math.inf)

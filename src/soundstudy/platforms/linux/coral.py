@@ -19,13 +19,8 @@ from soundstudy.errors import Cause, InputError, StudyError, UnavailableError, U
 from soundstudy.hashing import code_digest
 from soundstudy.platforms.commands import UserCommand
 from soundstudy.platforms.linux.edgetpu_check import check_bundle
-from soundstudy.platforms.linux.runner import MOST_REQUEST_SOUND_BYTES, AgentRunner, Estimate
-from soundstudy.platforms.linux.session import (
-    AgentError,
-    Session,
-    StepError,
-    parse,
-)
+from soundstudy.platforms.linux.runner import MOST_REQUEST_SOUND_BYTES, AgentRunner, EstimateTiming
+from soundstudy.platforms.linux.session import AgentError, Session, StepError, parse
 from soundstudy.records.bundle import Bundle, Stage, read_model_file
 from soundstudy.records.measurement import Device, Scoring, Timing
 from soundstudy.spec.platform import CheckStep
@@ -100,8 +95,10 @@ def read_memory(console: str) -> dict[str, int]:
 def read_failure(console: str) -> StudyError:
     lines = [line for line in console.splitlines() if line.strip() and not _ROUTINE.match(line)]
     cause = one_line(" ".join(lines[-5:])) or "it gave no reason"
-    passing = re.search("(?i)timed out|time limit|bad_alloc|out of memory|no space left", console)
-    if re.search("Compilation failed:|Invalid model:", console) and not passing:
+    is_transient = re.search(
+        "(?i)timed out|time limit|bad_alloc|out of memory|no space left", console
+    )
+    if re.search("Compilation failed:|Invalid model:", console) and not is_transient:
         return UnsupportedError(Cause("the Edge TPU compiler refuses the model", detail=cause))
     return StudyError(Cause("the Edge TPU compiler failed", detail=cause))
 
@@ -175,7 +172,7 @@ class CoralRunner(AgentRunner):
         threads: int,
         library: str,
         compiler: Sequence[str],
-        estimate: Estimate | None = None,
+        estimate: EstimateTiming | None = None,
     ) -> None:
         super().__init__(session, threads, estimate)
         self._library = library
@@ -207,16 +204,16 @@ class CoralRunner(AgentRunner):
             "edgetpu_compiler": self._compiler_version,
             "edgetpu_connection": _connection(edgetpu),
         }
-        left = compiled.left_on_cpu()
-        notes = [
-            f"Not all of {bundle.model} ran on the Edge TPU. On the CPU: {left}." if left else None,
-            _connection_fault(edgetpu),
-        ]
+        notes = list(timing.notes)
+        if left := compiled.left_on_cpu():
+            notes.append(f"Not all of {bundle.model} ran on the Edge TPU. On the CPU: {left}.")
+        if fault := _connection_fault(edgetpu):
+            notes.append(fault)
         return replace(
             timing,
             metrics=timing.metrics | compiled.metrics(),
             conditions=timing.conditions | conditions,
-            notes=(*timing.notes, *filter(None, notes)),
+            notes=tuple(notes),
         )
 
     def close(self) -> None:
@@ -261,6 +258,7 @@ class CoralRunner(AgentRunner):
 
     @contextmanager
     def _naming_versions(self, remedy: str) -> Iterator[None]:
+        """Adds the device's versions to an error, since a mismatch is the usual cause."""
         try:
             yield
         except StudyError as error:

@@ -65,7 +65,8 @@ def first_obstacle(graph: Graph) -> str | None:
     """Names the operator that stops the mapping, and why. All after it stays on the CPU."""
     if too_new := list(filter(_is_too_new, graph.operators)):
         return _refusal(too_new)
-    on_edges = doubt = None
+    on_edges = None  # a conversion at the graph's input or output, which stops nothing
+    doubt = None
     for operator in graph.operators:
         cause = next(_causes(operator), None)
         if cause and _converts_an_edge(operator, graph):
@@ -89,9 +90,14 @@ def _is_too_new(operator: Operator) -> bool:
 
 
 def _refusal(too_new: list[Operator]) -> str:
-    """All layers of a kind carry the highest version that any of them needs."""
+    """Words the error for operators that are newer than the compiler.
+
+    All layers of a kind carry the highest version that any of them needs, so the layer that is to
+    blame may not be known.
+    """
     culprit = next(filter(_new_feature, too_new), too_new[0])
-    why, newest = _new_feature(culprit), _NEWEST_VERSIONS[culprit.kind]
+    why = _new_feature(culprit)
+    newest = _NEWEST_VERSIONS[culprit.kind]
     is_certain = why or sum(other.kind == culprit.kind for other in too_new) == 1
     known = f"only up to version {newest}" if newest else "no such operator"
     return (

@@ -14,7 +14,7 @@ from soundstudy.spec.platform import CheckStep
 
 
 class Estimator(Protocol):
-    """Works out what one kind of device would take. It raises where it has no grounds to."""
+    """Estimates one kind of device's costs. It raises for a model that it does not cover."""
 
     def identify(self) -> Device: ...
 

@@ -1,4 +1,4 @@
-"""What a Raspberry Pi 4 would take, with a Coral or without, by the fitted cost models."""
+"""Estimates the time on a Raspberry Pi 4, with or without a Coral, by the fitted cost models."""
 
 import math
 import re
@@ -64,12 +64,13 @@ class PiEstimator:
         )
 
     def estimate(self, bundle: Bundle) -> Timing:
-        timing, in_floats = self.network(bundle.stages), cost_model("pi4-float32")
+        timing = self.network(bundle.stages)
+        in_floats = cost_model("pi4-float32")
+        frontend_ms = in_floats.milliseconds(frontend_work(bundle))
         note = "The front end's time is estimated as a float32 network's, by an unchecked rule."
         return replace(
             timing,
-            samples_ms={"frontend": [in_floats.milliseconds(frontend_work(bundle))]}
-            | timing.samples_ms,
+            samples_ms={"frontend": [frontend_ms]} | timing.samples_ms,
             doubts={"frontend": in_floats.doubt} | timing.doubts,
             notes=(*timing.notes, note),
         )
@@ -138,12 +139,13 @@ class CoralEstimator(PiEstimator):
 
     def _times_ms(self, graphs: dict[str, Graph], models: dict[str, CostModel]) -> dict[str, float]:
         """The stages share the chip's memory, and the earlier ones are served first."""
-        times_ms, earlier = {}, GraphWork(0, 0)
+        times_ms = {}
+        on_chip_bytes = 0.0
         for name, graph in graphs.items():
             work = GraphWork.of(graph)
-            kept_bytes = earlier.weight_bytes - earlier.streamed_bytes
-            crowded = work._replace(weight_bytes=kept_bytes + work.weight_bytes)
-            times_ms[name], earlier = models[name].milliseconds(crowded), crowded
+            crowded = work._replace(weight_bytes=on_chip_bytes + work.weight_bytes)
+            times_ms[name] = models[name].milliseconds(crowded)
+            on_chip_bytes = crowded.weight_bytes - crowded.streamed_bytes
         return times_ms
 
     def _doubt(self, model: CostModel) -> tuple[float, float]:

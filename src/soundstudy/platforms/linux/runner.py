@@ -14,13 +14,12 @@ from soundstudy.agent.device import Hardware, describe_hardware
 from soundstudy.agent.protocol import Message
 from soundstudy.errors import Cause, StudyError, UnavailableError, UnsupportedError
 from soundstudy.hashing import code_digest
+from soundstudy.platforms.linux.link import Link, LinkError
 from soundstudy.platforms.linux.session import (
     Facts,
-    Link,
-    LinkError,
     Session,
     StepError,
-    Timed,
+    TimingReply,
     Versions,
     parse,
     runtime_step,
@@ -33,18 +32,22 @@ from soundstudy.spec.platform import CheckStep
 
 # A dropped connection costs at most one file's transfer, or one request's work.
 SOUND_FILE_BYTES = 2 * 2**20
-# Host and agent each hold a request twice over, so it is small unless it is dear to begin.
-REQUEST_SOUND_BYTES, MOST_REQUEST_SOUND_BYTES = 4 * 2**20, 32 * 2**20
+# Host and agent each hold two copies of a request, so it is small unless it is slow to start.
+REQUEST_SOUND_BYTES = 4 * 2**20
+MOST_REQUEST_SOUND_BYTES = 32 * 2**20
 TIMED_WINDOWS = 16
-FIRST_WITH_DENSE_CHANNELS = (2, 10)
-Estimate = Callable[[Bundle], Timing]
+FIRST_WITH_DENSE_CHANNELS = (2, 10)  # the tflite-runtime that reads per-channel Dense scales
+EstimateTiming = Callable[[Bundle], Timing]
 
 
 class AgentRunner:
     """Implements `Runner` with requests to the agent that a session reaches."""
 
-    def __init__(self, session: Session, threads: int, estimate: Estimate | None = None) -> None:
-        self._session, self._estimate = session, estimate
+    def __init__(
+        self, session: Session, threads: int, estimate: EstimateTiming | None = None
+    ) -> None:
+        self._session = session
+        self._estimate = estimate
         self._threads = self._scoring_threads = threads
         self._has_onnx = False  # whether the host has been equipped for ONNX models
         self._restarts = False  # whether the next request begins another recording
@@ -86,7 +89,8 @@ class AgentRunner:
         files = bundle.files()
         count = min(TIMED_WINDOWS, self._windows_per_request(bundle, files))
         files |= _sound_files(bundle, windows[:count])
-        timed = parse(Timed, self._session.run({"op": "time", "threads": self._threads}, files))
+        reply = self._session.run({"op": "time", "threads": self._threads}, files)
+        timed = parse(TimingReply, reply)
         stages = {"frontend", *(stage.name for stage in bundle.stages)}
         if timed.samples_ms.keys() != stages or len(set(map(len, timed.samples_ms.values()))) > 1:
             raise StudyError("the agent's reply does not hold equally many times for each stage.")
@@ -140,7 +144,8 @@ class AgentRunner:
 
     def _windows_per_request(self, bundle: Bundle, files: dict[str, bytes]) -> int:
         window_bytes = 2 * bundle.frontend.settings.window_samples
-        model_bytes, store_bytes = sum(map(len, files.values())), self._session.route.store_bytes
+        model_bytes = sum(map(len, files.values()))
+        store_bytes = self._session.route.store_bytes
         sound_bytes = self._request_sound_bytes(model_bytes)
         if store_bytes is not None:
             if model_bytes + window_bytes > store_bytes:
@@ -149,10 +154,12 @@ class AgentRunner:
                 raise StudyError(Cause(what, "Raise `store_mib`.", amounts))
             sound_bytes = min(sound_bytes, store_bytes - model_bytes)
         # Whole files, so that every model of one window size shares them.
-        count, per_file = max(1, sound_bytes // window_bytes), _windows_per_file(bundle)
-        return count // per_file * per_file or count
+        count = max(1, sound_bytes // window_bytes)
+        per_file = _windows_per_file(bundle)
+        return count if count < per_file else count - count % per_file
 
     def _check_runtime(self, bundle: Bundle) -> None:
+        """Installs ONNX Runtime if the model needs it, and refuses what TFLite would misread."""
         is_remote = self._session.route.store_bytes is not None
         if is_remote and not self._has_onnx and any(s.format == "onnx" for s in bundle.stages):
             self._session.run({"op": "onnx"}, {"pip.whl": pip_wheel()})
@@ -171,7 +178,7 @@ class AgentRunner:
 
 
 def _beside_its_estimate(measured: Timing, estimated: Timing) -> Timing:
-    """Every real device checks the formula that stands in for it."""
+    """Notes how far the estimate is from the measurement, so that each device checks it."""
     assert estimated.range_ms is not None
     low, typical, high = estimated.range_ms
     error = typical / measured.latency_ms - 1

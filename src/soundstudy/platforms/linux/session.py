@@ -1,18 +1,10 @@
-"""Requests to one device's agent, which is started when needed and again when it is lost.
-
-A link is one agent process, or the `ssh` that leads to it. No call on it waits for ever.
-"""
+"""Requests to one device's agent, which is started when needed and again when it is lost."""
 
 import logging
 import math
-import os
-import subprocess
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, wait
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Protocol, TypeVar
 
@@ -20,25 +12,14 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from soundstudy.agent.device import Hardware
 from soundstudy.agent.protocol import (
-    ERRORS,
     Message,
-    ProtocolError,
-    read_message,
-    write_all,
-    write_message,
 )
 from soundstudy.agent.shared_files import content_digest
 from soundstudy.errors import Cause, StudyError, UnavailableError, cause_of
-from soundstudy.platforms.commands import end_process, start_process
+from soundstudy.platforms.linux.link import Link, LinkError
 from soundstudy.spec.platform import CheckStep
 from soundstudy.text import one_line
 
-TICK_S = 0.2
-EXIT_WAIT_S = 2
-MAX_GREETING_BYTES = 2**16
-LOG_TAIL_BYTES, LOG_TAIL_LINES = 4096, 3
-
-_Result = TypeVar("_Result")
 _Reply = TypeVar("_Reply")
 RECONNECT_WAITS_S = (0.2, 1, 2, 4, 8)
 RESTARTS = 2
@@ -49,130 +30,8 @@ SEND_ROUNDS = 5
 _log = logging.getLogger(__name__)
 
 
-class LinkError(StudyError):
-    """The process ended, fell silent or broke the protocol. The link is of no further use."""
-
-    def __init__(self, cause: str, status: int | None = None, log: str = "") -> None:
-        super().__init__(cause)
-        self.status = status  # of a process that ended by itself
-        self.log = log
-
-
-class Link:
-    """The pipes to one process, with a limit on how long it may stay silent."""
-
-    def __init__(self, command: Sequence[str], timeout_s: float) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - `close` ends it
-        self._process = start_process(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, bufsize=0
-        )
-        self._timeout_s = timeout_s
-        self._silent_s = 0.0
-        self._stopped = False
-
-    def ask(self, request: Message) -> Message:
-        """Raises LinkError, or the error that the agent replies with."""
-        reply = self._attend(lambda: self._exchange(request))
-        if "error" in reply.header:
-            kind = ERRORS.get(str(reply.header["error"]), StudyError)
-            raise kind(one_line(str(reply.header.get("message"))))
-        return reply
-
-    def converse(self, text: bytes, reply_start: bytes = b"") -> str:
-        """Sends plain text, and returns the rest of the next line that has `reply_start`."""
-        return self._attend(lambda: self._converse(text, reply_start))
-
-    def stop(self) -> None:
-        """Ends the process, from any thread. A call that is waiting raises LinkError."""
-        self._stopped = True
-        end_process(self._process)
-
-    def close(self) -> None:
-        self.stop()
-        for stream in (self._process.stdin, self._process.stdout, self._log):
-            assert stream
-            stream.close()
-
-    def read(self, size: int) -> bytes:
-        assert self._process.stdout
-        data = self._process.stdout.read(size)
-        self._silent_s = 0
-        return data
-
-    def write(self, data: memoryview) -> int:
-        assert self._process.stdin
-        written = self._process.stdin.write(data)
-        self._silent_s = 0
-        return written
-
-    def _exchange(self, request: Message) -> Message:
-        write_message(self, request)
-        while (reply := read_message(self)).header.get("working"):
-            pass
-        return reply
-
-    def _converse(self, text: bytes, reply_start: bytes) -> str:
-        write_all(self, text)
-        line = b""
-        for _ in range(MAX_GREETING_BYTES):
-            letter = self.read(1)
-            if not letter:
-                raise EOFError
-            if letter == b"\n" and line.startswith(reply_start):
-                return one_line(line.removeprefix(reply_start).decode(errors="replace"))
-            line = b"" if letter == b"\n" else line + letter
-        raise ProtocolError(f"more than {MAX_GREETING_BYTES:,} bytes came before its greeting")
-
-    def _attend(self, job: Callable[[], _Result]) -> _Result:
-        """Pipes cannot time out on every system, so another thread does the blocking."""
-        outcome: Future[_Result] = Future()
-
-        def work() -> None:
-            try:
-                outcome.set_result(job())
-            except Exception as error:
-                outcome.set_exception(error)
-
-        self._silent_s = 0
-        threading.Thread(target=work, daemon=True).start()
-        # Counted in ticks, so that time spent suspended is not taken for silence.
-        while not wait([outcome], TICK_S).done:
-            self._silent_s += TICK_S
-            if self._stopped or self._silent_s > self._timeout_s:
-                raise self._lost(f"gave no sign of life for {self._timeout_s:g} s (`timeout_s`)")
-        try:
-            return outcome.result()
-        except ProtocolError as error:
-            raise self._lost(f"broke the protocol: {error}") from error
-        except (EOFError, OSError, ValueError) as error:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(EXIT_WAIT_S)
-            status = self._process.poll()
-            raise self._lost(_ending(status), status) from error
-
-    def _lost(self, cause: str, status: int | None = None) -> LinkError:
-        self.stop()
-        tail = b""
-        with suppress(ValueError):  # closed by another thread
-            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
-            tail = self._log.read()
-        lines = tail.decode(errors="replace").strip().splitlines()[-LOG_TAIL_LINES:]
-        return LinkError(cause, status, one_line(" ".join(lines)))
-
-
-def _ending(status: int | None) -> str:
-    if status is None:
-        return "closed its output"
-    # A shell reports a signal as 128 plus its number. These are the same on all systems.
-    signals = {4: "SIGILL", 6: "SIGABRT", 9: "SIGKILL, as when memory runs out", 11: "SIGSEGV"}
-    number = -status if status < 0 else status - 128
-    if 0 < number < 32:
-        return f"crashed ({signals.get(number, f'signal {number}')})"
-    return f"ended with status {status}"
-
-
 class Reply(BaseModel):
-    """What a reply must hold. The device is another machine, so nothing is assumed."""
+    """The fields that a reply must have. It comes from another machine, so all are checked."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -191,7 +50,7 @@ class Missing(Reply):
     missing: list[str] = []
 
 
-class Timed(Reply):
+class TimingReply(Reply):
     samples_ms: dict[str, Annotated[list[Annotated[float, Field(ge=0)]], Field(min_length=1)]]
     ram_bytes: int
     metrics: dict[str, float]
@@ -227,7 +86,7 @@ class AgentError(StudyError):
 
 
 class StepError(UnavailableError):
-    """A step of reaching the device failed. `may_pass` is whether waiting could mend it."""
+    """A step of reaching the device failed. `may_pass` is whether a later try might succeed."""
 
     def __init__(self, step: str, finding: str, remedy: str, may_pass: bool = False) -> None:
         super().__init__(Cause(finding, remedy))
@@ -264,7 +123,8 @@ class Session:
         self._link: Link | None = None
         self._closed = threading.Event()
         self._drops = 0  # since the last progress
-        self._given_up_until, self._given_up_cause = -math.inf, Cause("")
+        self._given_up_until = -math.inf
+        self._given_up_cause = Cause("")
 
     @property
     def given_up(self) -> bool:
@@ -272,20 +132,23 @@ class Session:
 
     def facts(self) -> Facts:
         if self.known_facts is None:
-            self._persist(lambda link: Message({}))
+            self._with_retries(lambda link: Message({}))
         assert self.known_facts
         return self.known_facts
 
     def ask(self, request: dict[str, Any]) -> Message:
-        return self._persist(lambda link: link.ask(Message(request)))
+        return self._with_retries(lambda link: link.ask(Message(request)))
 
     def run(self, request: dict[str, Any], files: dict[str, bytes]) -> Message:
+        """Sends a request that needs files: with it, or through the device's store."""
         if self.route.store_bytes is None:
             sizes = {name: len(data) for name, data in files.items()}
             message = Message(request | {"attached": sizes}, b"".join(files.values()))
-            return self._persist(lambda link: link.ask(message))
+            return self._with_retries(lambda link: link.ask(message))
         stored = {name: content_digest(data) for name, data in files.items()}
-        return self._persist(lambda link: self._send(link, request | {"stored": stored}, files))
+        return self._with_retries(
+            lambda link: self._send(link, request | {"stored": stored}, files)
+        )
 
     def steps(self) -> Iterator[CheckStep]:
         """Starts a new agent, once. Raises StepError or LinkError."""
@@ -313,6 +176,7 @@ class Session:
         self.hang_up()
 
     def _send(self, link: Link, request: dict[str, Any], files: dict[str, bytes]) -> Message:
+        """Repeats the request, and puts in the store each file that the agent lacks."""
         for _ in range(SEND_ROUNDS):
             reply = link.ask(Message(request))
             missing = parse(Missing, reply).missing
@@ -326,7 +190,7 @@ class Session:
             "If other studies share the device, raise `store_mib`."
         )
 
-    def _persist(self, job: Callable[[Link], Message]) -> Message:
+    def _with_retries(self, job: Callable[[Link], Message]) -> Message:
         if self.given_up:
             raise UnavailableError(self._given_up_cause)
         restarts = 0
@@ -342,7 +206,9 @@ class Session:
                 if self.route.was_dropped(error):
                     lost = f"the connection was lost ({error.log or error})"
                     self._wait_to_reconnect(Cause(lost, "Run again to fill in its cells."), True)
-                elif (restarts := restarts + 1) > RESTARTS:
+                    continue
+                restarts += 1
+                if restarts > RESTARTS:
                     what = f"{self.route.label}: the agent {error}, in each of {restarts} attempts."
                     last_words = f"Its last words: {error.log}" if error.log else ""
                     raise AgentError(Cause(what, detail=last_words)) from error
@@ -367,7 +233,8 @@ class Session:
         self._refuse_if_closed()
         cause = replace(cause, what=f"{self.route.label}: {cause.what}")
         if not worth_it or self._drops >= len(RECONNECT_WAITS_S):
-            self._given_up_until, self._given_up_cause = time.monotonic() + GIVEN_UP_S, cause
+            self._given_up_until = time.monotonic() + GIVEN_UP_S
+            self._given_up_cause = cause
             raise UnavailableError(cause) from None
         if self._drops == 0:
             _log.warning("%s: the connection was lost; trying again.", self.route.label)

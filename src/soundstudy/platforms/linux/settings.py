@@ -1,4 +1,4 @@
-"""What a study can say of this computer, of an SSH host, and of one with a Coral."""
+"""The settings of three platforms: this computer, an SSH host, and an SSH host with a Coral."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Self
@@ -100,14 +100,18 @@ class SshPlatform(AgentPlatform):
         return PiEstimator(self.name, min(self.threads, PI_4_CORES))
 
     def _session(self, delegate: str | None = None) -> Session:
-        named = self.name, self.runner, self.host, self.board, self.python, self.folder
-        return Session(SshRoute(*named, self.store_mib * 2**20), self.timeout_s, delegate)
+        store_bytes = self.store_mib * 2**20
+        route = SshRoute(
+            self.name, self.runner, self.host, self.board, self.python, self.folder, store_bytes
+        )
+        return Session(route, self.timeout_s, delegate)
 
     @property
     def attached_device(self) -> str | None:
         if self.host is None:
             return None if self._is_estimated else f"no host for {self.name}"
-        return "ssh {} port {}".format(*resolved(self.host))
+        address, port = resolved(self.host)
+        return f"ssh {address} port {port}"
 
     @property
     def times_this_machine(self) -> bool:

@@ -1,4 +1,4 @@
-"""The way to an agent on another machine, which is the user's own `ssh` and nothing else."""
+"""Starts and reaches an agent on another machine, through the user's own `ssh`."""
 
 import base64
 import ipaddress
@@ -14,11 +14,10 @@ from functools import cache
 from soundstudy.agent.device import Hardware
 from soundstudy.agent.protocol import Message
 from soundstudy.errors import StudyError
+from soundstudy.platforms.linux.link import Link, LinkError
 from soundstudy.platforms.linux.session import (
     Facts,
     HostPackages,
-    Link,
-    LinkError,
     StepError,
     parse,
     runtime_step,
@@ -59,7 +58,7 @@ _FIRST_CODE = (
     r"sys.stdout.write('\nsoundstudy-python %d.%d.%d\n' % sys.version_info[:3]); "
     "sys.stdout.flush(); exec(getattr(sys.stdin, 'buffer', sys.stdin).read({size}))"
 )
-# What ssh may say, how to mend it, and whether waiting could.
+# A pattern in what ssh says, the remedy, and whether a later try might succeed.
 _REACH_REMEDIES = (
     (
         "Host key verification failed",
