@@ -214,7 +214,7 @@ def doubts(thresholds, count, **files):
 
     heard = [Heard(Path(name), windows(rows), [], 0) for name, rows in files.items()]
     cases = review_doubts(heard, tones.tone_bundle(thresholds=thresholds), count, None).cases
-    return [(case.name, case.start_s // 60) for case in cases]
+    return [(case.path.name, case.start_s // 60) for case in cases]
 
 
 def test_near_misses_come_first_and_classes_and_files_take_turns():

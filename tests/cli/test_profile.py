@@ -95,7 +95,7 @@ def test_all_prints_a_line_for_each_device_that_times_a_bare_graph():
     table, notes = profile("dense.tflite --platform all").split("\n\n")
     lines = {line.split()[0]: line for line in table.splitlines()[2:]}
     assert len(lines) == 10 and "laptop" not in lines
-    assert "estimated" in lines["ethos-u55"] and "emulated" in lines["rp2350"]
+    assert "~" in lines["ethos-u55"] and "†" in lines["rp2350"]
     assert "ethos-u55: " in notes
 
 

@@ -7,7 +7,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from soundstudy.cli.studies import report
+from soundstudy.cli.reports import report
 from soundstudy.errors import InputError
 from tests.results.outcomes import outcome
 from tests.results.tracked import NAME, client, runs, track

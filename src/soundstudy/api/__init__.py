@@ -1,4 +1,4 @@
-"""The Python interface. This file runs a study and reads its rows, and `model` uses a model."""
+"""The Python interface: running a study and reading its rows. `model.py` uses a trained model."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Writes a bundle's exports into a user's folder, whole or not at all, keeping the user's files."""
+"""Writes a bundle's exports into a folder, all of them or none, and keeps the user's files."""
 
 import json
 import os
@@ -52,7 +52,9 @@ def export_bundle(
         for staged in made.values():
             staged.mkdir()
             if staged.name == "tflite":
-                _export_tflite(bundle, staged)
+                from soundstudy.platforms.linux.export import export_tflite
+
+                export_tflite(bundle, staged)
             else:
                 _export_c(bundle, staged, c_name, c_platform, studied_on)
             _write_origin(bundle, origin, staged)
@@ -83,8 +85,8 @@ def _export_c(
             write = export.export_library if folder.name == "c" else export.export_frontend
             write(bundle, folder, name, _build_target(platform, studied_on, DEFAULT_CHIP))
     except UnsupportedError as error:
-        has_none = folder.name == "frontend" or bundle.stages[0].format == "onnx"
-        other = "" if has_none else ", and --format frontend for another runtime"
+        frontend_may_help = folder.name != "frontend" and bundle.stages[0].format != "onnx"
+        other = ", and --format frontend for another runtime" if frontend_may_help else ""
         raise UnsupportedError(
             f"{bundle.model} cannot be exported as C: {str(error).rstrip('.')}. Nothing was "
             f"written; --format tflite exports it for a Linux machine{other}."
@@ -109,12 +111,6 @@ def _build_target(
     return target
 
 
-def _export_tflite(bundle: Bundle, folder: Path) -> None:
-    from soundstudy.platforms.linux.export import export_tflite
-
-    export_tflite(bundle, folder)
-
-
 def _write_origin(bundle: Bundle, origin: str, folder: Path) -> None:
     described = {
         "format_version": FORMAT_VERSION,
@@ -133,7 +129,7 @@ def _digests(folder: Path) -> dict[str, str]:
 
 
 def _install(made: Mapping[Path, Path], overwrite: bool) -> None:
-    """`made` maps each format's place to the folder that holds its new files."""
+    """Moves the exports into place. `made` maps each target to the folder with its new files."""
     for target in made:
         _refuse_obstacle(target / _ORIGIN_FILE)
         if target.parent.exists():
@@ -175,9 +171,11 @@ def _changed_files(target: Path, staged: Path) -> list[Path]:
 
 
 def _refuse_obstacle(path: Path) -> None:
-    files_above = (above for above in path.parents if above.exists() and not above.is_dir())
-    if obstacle := path if path.is_dir() else next(files_above, None):
-        raise InputError(f"{obstacle} is in the way of the export. Choose another folder.")
+    """Refuses a folder where a file must go, and a file where a folder must."""
+    obstacles = [path] if path.is_dir() else []
+    obstacles += [above for above in path.parents if above.exists() and not above.is_dir()]
+    if obstacles:
+        raise InputError(f"{obstacles[0]} is in the way of the export. Choose another folder.")
 
 
 def _earlier_export(folder: Path) -> list[str]:

@@ -26,9 +26,10 @@ from soundstudy.spec.yaml_files import read_mapping
 from soundstudy.text import first_few
 
 Floats = NDArray[np.float32]
-Scorer = Callable[[Floats], NDArray[np.floating]]  # from (windows, width) of roots to scores
-# It may read the roots of all that is searched, and returns how each window is scored.
-Query = Callable[[Iterable[Floats]], Scorer]
+# The cache holds the square roots of embeddings, or "roots", as (windows, width).
+RootScorer = Callable[[Floats], NDArray[np.floating]]
+# A query may first read the roots of all the sound that is searched.
+Query = Callable[[Iterable[Floats]], RootScorer]
 
 APART_S = 5  # windows that lie closer mostly hold the same sound
 FEWEST_RECORDINGS = 5  # that share the results, if there are so many
@@ -37,7 +38,7 @@ _EXAMPLE_RANGE_DB = 20  # below its loudest window, an example's windows are mer
 
 
 class Hit(NamedTuple):
-    """A hit is a window that was found."""
+    """A window that a search found."""
 
     score: float
     path: Path
@@ -61,7 +62,7 @@ def backbone_named(name: str) -> Backbone:
 
 
 def embedding_survey(given: Iterable[Path], backbone: Backbone, channel: int | None) -> Survey:
-    backbone.stage()  # a fault of its own must not be taken for one of each recording
+    backbone.stage()  # so that a broken backbone fails once, and not for each recording
     key = backbone.identity(), channel
     return Survey(given, Work("embed", embed_recording, key, (backbone, channel)))
 
@@ -107,12 +108,12 @@ def _position_of(name: str, names: Sequence[str]) -> int:
 
 
 def by_likeness(examples: Survey) -> Query:
-    """A window's score is its cosine with the nearest example, about the mean of all windows."""
+    """Scores a window by its cosine with the nearest example, after the mean is subtracted."""
     embeddings = [_louder_windows(*each) for each in examples.run(lambda *_: None, lambda _: None)]
     if examples.faults:
         raise InputError("\n".join(examples.faults))
 
-    def query(searched: Iterable[Floats]) -> Scorer:
+    def query(searched: Iterable[Floats]) -> RootScorer:
         # The examples count too, so that a folder of a few windows does not cancel itself out.
         centre = _mean(chain(embeddings, searched))
         directions = _unit(np.stack([_unit(each - centre).mean(0) for each in embeddings]))
@@ -130,8 +131,9 @@ def _louder_windows(path: Path, folder: Path) -> Floats:
 
 
 def _mean(blocks: Iterable[Floats]) -> Floats:
-    """One row of zeros counts too, which leaves a direction to windows that are all the same."""
-    total, count = np.float64(0), 1
+    """Counts one more row, of zeros, so that identical windows do not equal their own mean."""
+    total = np.float64(0)
+    count = 1
     for block in blocks:
         total = total + block.sum(0).astype(np.float64)
         count += len(block)
@@ -146,7 +148,7 @@ def _unit(rows: Floats) -> Floats:
 def search(
     survey: Survey, query: Query, count: int, on_progress: OnProgress, say: Say
 ) -> list[Hit]:
-    """Returns the best windows, the best first. No recording takes more than its share."""
+    """Returns the best windows, the best first. No one recording may fill the list."""
     with lease() as held:
         held.hold(survey.entries.values())
         folders = dict(survey.run(on_progress, say))
@@ -155,7 +157,7 @@ def search(
         return heapq.nlargest(count, hits, key=lambda hit: hit.score)
 
 
-def _best_of_each(folders: Mapping[Path, Path], scorer: Scorer, count: int) -> Iterator[Hit]:
+def _best_of_each(folders: Mapping[Path, Path], scorer: RootScorer, count: int) -> Iterator[Hit]:
     for path, folder in folders.items():
         share = math.ceil(count / min(len(folders), FEWEST_RECORDINGS))
         scores = np.concatenate([np.zeros(0), *map(scorer, read_roots(folder))])
@@ -164,7 +166,8 @@ def _best_of_each(folders: Mapping[Path, Path], scorer: Scorer, count: int) -> I
 
 def _peaks(path: Path, windows: NDArray[np.void], scores: NDArray[np.floating]) -> Iterator[Hit]:
     """Yields the windows from the best down, but none that is close to a better one."""
-    starts_s, passed_over = np.ascontiguousarray(windows["start_s"]), np.zeros(len(scores), bool)
+    starts_s = np.ascontiguousarray(windows["start_s"])
+    passed_over = np.zeros(len(scores), bool)
     for at in np.argsort(-scores, kind="stable"):
         if not passed_over[at]:
             yield Hit(float(scores[at]), path, float(starts_s[at]), float(windows["end_s"][at]))

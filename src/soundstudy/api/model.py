@@ -46,7 +46,7 @@ Audio = str | PathLike[str] | NDArray[Any]
 
 @dataclass(repr=False, eq=False)
 class Model:
-    """`load_model` makes this. A model with a platform holds its device until it is closed."""
+    """A model from `load_model`. One with a platform holds its device until it is closed."""
 
     bundle: Bundle
     origin: str  # says whether this is a final model, or which fold's
@@ -159,7 +159,7 @@ class Model:
         return self.classify_pcm(pcm, str(audio))
 
     def classify_pcm(self, pcm: Iterable[Pcm], place: str, live: bool = False) -> Iterator[Window]:
-        """Takes one recording as mono PCM at the model's rate. Errors call it `place`."""
+        """Classifies one recording of mono PCM at the model's rate. `place` names it in errors."""
         if not self.runner:
             return self._local.classify(pcm, place, live)
         if restart := restart_of(self.runner, self.bundle):
@@ -189,8 +189,9 @@ class Model:
 
         `c_name` starts every C file and symbol.
         """
-        listed = formats.lower().split(",") if isinstance(formats, str) else formats
-        names = [name.strip() for name in listed]
+        if isinstance(formats, str):
+            formats = formats.lower().split(",")
+        names = [name.strip() for name in formats]
         target = expanded(folder)
         return export_bundle(
             self.bundle, self.origin, names, target, overwrite, c_name, c_platform, self._studied_on
@@ -230,9 +231,8 @@ def load_model(
     "host": "pi@my-pi"}`.
     """
     runner = None if platform is None else _open(platform)
-    if found := find_bundle(run_or_bundle):
-        bundle, origin, studied_on = found
-        return Model(bundle, origin, runner, studied_on)
+    if model := stored_model(run_or_bundle):
+        return replace(model, runner=runner)
     from soundstudy.api.finished import catalogue_bundle
 
     if finished := catalogue_bundle(str(run_or_bundle)):
@@ -253,7 +253,7 @@ def _open(platform: str | Mapping[str, Any]) -> Runner:
 
 @dataclass(frozen=True, repr=False)
 class Classification:
-    """Holds a model's answers for one recording."""
+    """A model's answers for one recording."""
 
     _bundle: Bundle
     windows: tuple[Window, ...]
@@ -266,12 +266,12 @@ class Classification:
 
     @property
     def scores(self) -> NDArray[np.float32]:
-        """These have the shape (windows, classes). A quiet window's row is NaN."""
+        """The scores, as (windows, classes). A quiet window's row is NaN."""
         return np.stack([window.scores for window in self.windows])
 
     @property
     def label(self) -> str | None:
-        """This is the class that stands for all of it, or None if no window got a class."""
+        """The class of the whole recording, or None if no window got a class."""
         return label_of(answer_for_all(self.windows, self._bundle), self.class_names)
 
     def events(self, gap_s: float | None = None) -> list[HeardEvent]:
@@ -280,7 +280,7 @@ class Classification:
         return sorted(events, key=lambda event: event.start_s)
 
     def intervals(self, interval_s: float = DEFAULT_INTERVAL_S) -> list[Interval]:
-        """Returns each interval's dominant source, shares of windows and counts of events."""
+        """Returns each interval's commonest class, shares of windows and counts of events."""
         if not interval_s >= 0.001:
             raise InputError(f"interval_s must be at least 0.001, not {interval_s}.")
         counter = IntervalCounter(self._bundle, min(interval_s, self.windows[-1].end_s + 1))
@@ -298,18 +298,17 @@ class Classification:
         return f"<Classification {self.label!r}, {len(self.windows)} windows>"
 
 
-def find_bundle(
-    run_or_bundle: str | PathLike[str],
-) -> tuple[Bundle, str, Mapping[str, Any] | None] | None:
-    """Returns the bundle, words that say which model it is and, for a run, its platform."""
+def stored_model(run_or_bundle: str | PathLike[str]) -> Model | None:
+    """Returns the model of a bundle's folder or of a run's id, or None if this is neither."""
     from soundstudy.models.pretrained.model_files import bundle_in, checked_bundle
 
     path = expanded(run_or_bundle)
     if found := bundle_in(path):
-        return found[0], f"the bundle in {found[1]}", None
+        bundle, folder = found
+        return Model(bundle, f"the bundle in {folder}")
     if re.fullmatch(r"[0-9a-f]{32}", str(run_or_bundle)):
         from soundstudy.results.tracking.store import fetch_bundle
 
         bundle, origin, platform = fetch_bundle(str(run_or_bundle))
-        return checked_bundle(bundle, path), origin, platform
+        return Model(checked_bundle(bundle, path), origin, _studied_on=platform)
     return None

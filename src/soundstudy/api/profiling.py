@@ -1,4 +1,4 @@
-"""Takes whatever `study profile` names to the profiler of its platform."""
+"""Finds what a model costs on one platform or on all, for `study profile`."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from soundstudy.api.model import find_bundle
+from soundstudy.api.model import stored_model
 from soundstudy.errors import InputError, UnavailableError, UnsupportedError
 from soundstudy.platforms.abilities import RunsFirmware, TimesGraphs
 from soundstudy.platforms.profile import Profile, graph_layers, noise_windows
@@ -59,8 +59,8 @@ def bundle_of(model: str, catalogue: Catalogue, classes: int, precision: str) ->
     """`classes` and `precision` are for a model of the catalogue, which gets random weights."""
     # The entry `bundle` is no model by itself, and exports have a folder of that name.
     is_catalogued = model in catalogue.files("model") and model != "bundle"
-    found = None if is_catalogued else find_bundle(model)
-    return found[0] if found else _untrained(model, catalogue, classes, precision)
+    stored = None if is_catalogued else stored_model(model)
+    return stored.bundle if stored else _untrained(model, catalogue, classes, precision)
 
 
 def profile_bundle(bundle: Bundle, platform: PlatformSettings) -> Profile:
@@ -152,7 +152,8 @@ def _read_tensors(path: Path, shape: tuple[int, ...], dtype: str) -> NDArray[Any
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"{path} is not a readable .npy file: {error}") from error
     # Axes of size 1, such as the batch, may be left out.
-    given, wanted = ([size for size in sizes if size != 1] for sizes in (tensors.shape[1:], shape))
+    given = [size for size in tensors.shape[1:] if size != 1]
+    wanted = [size for size in shape if size != 1]
     if tensors.dtype.name != dtype or given != wanted or not tensors.ndim or not len(tensors):
         raise InputError(
             f"{path} holds {tensors.dtype.name} of shape {tensors.shape}, but the model takes "

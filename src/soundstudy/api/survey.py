@@ -1,4 +1,4 @@
-"""Works through many recordings, on every core. Each one's result waits in the cache."""
+"""Processes many recordings on every core, and caches each one's result."""
 
 import os
 from collections.abc import Callable, Generator, Iterable
@@ -22,13 +22,14 @@ if TYPE_CHECKING:
 
 Say = Callable[[str], None]
 _REFRESH_S = 0.5
-# This process's own threads finish less than this sooner than workers would, which must start.
-_FEW_FILES, _FEW_BYTES = 30, 150_000_000
+# Up to both of these, this process's own threads finish sooner than workers, which must start.
+_FEW_FILES = 30
+_FEW_BYTES = 150_000_000
 
 
 @dataclass(frozen=True)
 class Work:
-    """Says what is done to each recording: `function(folder, advance, path, threads, *arguments)`.
+    """What is done to each recording: `function(folder, advance, path, threads, *arguments)`.
 
     The function fills a folder of the cache, and may use that many threads.
     """
@@ -41,10 +42,11 @@ class Work:
 
 
 class Survey:
-    """A survey is one pass over files and folders. What cannot be read is in `faults`."""
+    """One pass over files and folders. `faults` collects what could not be read."""
 
     def __init__(self, given: Iterable[Path], work: Work, jobs: int | None = None) -> None:
-        self._work, self._jobs = work, jobs
+        self._work = work
+        self._jobs = jobs
         self.faults: list[str] = []
         found: dict[str, Path] = {}
         for each in given:
@@ -66,7 +68,9 @@ class Survey:
 
     def _fail(self, error: StudyError, path: Path | None = None) -> None:
         message = str(error)
-        self.faults.append(message if message.startswith(str(path or "")) else f"{path}: {message}")
+        if path and not message.startswith(str(path)):
+            message = f"{path}: {message}"
+        self.faults.append(message)
 
     def run(self, on_progress: OnProgress, say: Say) -> Generator[tuple[Path, Path], None, None]:
         """Yields each recording and its folder in order, while workers go on with later ones."""
@@ -125,7 +129,7 @@ class Survey:
 
 
 class ModelSurvey(Survey):
-    """This is a model's pass over the recordings."""
+    """A survey in which a model classifies each recording."""
 
     def __init__(
         self,
@@ -136,11 +140,16 @@ class ModelSurvey(Survey):
     ) -> None:
         from soundstudy.models.pretrained.model_files import runtimes_of  # no worker needs it
 
-        self._bundle, runner = model.bundle, model.runner
-        device = runner.identify().identity if runner else runtimes_of(model.bundle)
-        key = model.bundle.digest, channel, device
-        arguments = model.bundle, channel, model.classify_pcm if runner else None
-        work = Work("classify", classify_recording, key, arguments, runner is not None)
+        self._bundle = model.bundle
+        device = model.runner.identify().identity if model.runner else runtimes_of(model.bundle)
+        on_device = model.classify_pcm if model.runner else None
+        work = Work(
+            "classify",
+            classify_recording,
+            key=(model.bundle.digest, channel, device),
+            arguments=(model.bundle, channel, on_device),
+            holds_a_device=model.runner is not None,
+        )
         super().__init__(given, work, jobs)
 
     def heard(self, on_progress: OnProgress, say: Say) -> Generator[Heard, None, None]:
@@ -151,7 +160,7 @@ class ModelSurvey(Survey):
 
 class _RecordingCall(Call):
     def run(self) -> None:
-        """The decoder words its own errors, so any other of the system's is the cache's."""
+        """The decoder raises InputError, so any OSError comes from writing the cache."""
         try:
             super().run()
         except InputError:

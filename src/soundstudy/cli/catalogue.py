@@ -21,10 +21,9 @@ _MOST_FOLD_COLUMNS = 12
 
 def list_catalogue() -> None:
     """Show the studies, datasets, models, platforms and environments that can be named."""
-    sections = {"studies": named_studies()} | {
-        f"{kind}s": {name: paths[0] for name, paths in catalogue_files(kind).items()}
-        for kind in KINDS
-    }
+    sections = {"studies": named_studies()}
+    for kind in KINDS:
+        sections[f"{kind}s"] = {name: paths[0] for name, paths in catalogue_files(kind).items()}
     for title, files in sections.items():
         print_columns((title, ""), [(f"  {name}", _summary(path)) for name, path in files.items()])
         print()
@@ -57,7 +56,9 @@ def check(
     for number, settings in enumerate(datasets):
         with Progress().counting(f"checking {settings.name}") as advance:
             manifest = load_examples(settings, options.task, advance, download=False)
-        print("\n" * bool(number) + escaped(_heading(manifest)), end="\n\n")
+        if number:
+            print()
+        print(escaped(_heading(manifest)), end="\n\n")
         _print_classes(manifest.clips, manifest.folds, manifest.negatives)
         if manifest.test_on:
             print(
@@ -88,7 +89,7 @@ def fetch(
 def _heading(manifest: Manifest) -> str:
     parts = [
         f"{len(manifest.clips):,} clips",
-        f"{len(manifest.class_names)} class{'es' * (len(manifest.class_names) != 1)}",
+        "1 class" if len(manifest.class_names) == 1 else f"{len(manifest.class_names)} classes",
         f"{len(manifest.folds)} folds ({'given' if manifest.official_folds else 'made'})",
         "split by time" if manifest.split_by_time else "",
         "partial" if manifest.partial else "",
@@ -113,11 +114,12 @@ def _print_classes(
     of_class = defaultdict(list)
     for clip in clips:
         of_class[clip.label or "(negatives)"].append(clip)
-    rows = [*(row(name, of_class[name]) for name in sorted(of_class)), row("(all)", clips)]
-    print_columns(
-        ["class", "seconds", "recordings", "clips", *(f"fold {fold}" for fold in folds)],
-        [*rows, row("(negatives)", negatives)] if negatives else rows,
-    )
+    rows = [row(name, of_class[name]) for name in sorted(of_class)]
+    rows.append(row("(all)", clips))
+    if negatives:
+        rows.append(row("(negatives)", negatives))
+    header = ["class", "seconds", "recordings", "clips", *(f"fold {fold}" for fold in folds)]
+    print_columns(header, rows)
 
 
 def _remarks(manifest: Manifest, settings: "DatasetSettings") -> list[str]:

@@ -21,9 +21,9 @@ from soundstudy.cli.classify_options import (
     RunningOptions,
     SoundOptions,
 )
-from soundstudy.cli.models import RunOrBundle, ThresholdOptions, introduce, report_left_out
+from soundstudy.cli.models import RunOrBundle, ThresholdOptions, introduce
 from soundstudy.cli.option_groups import with_option_groups
-from soundstudy.cli.outputs import check_outputs, drafted, say, text_stream
+from soundstudy.cli.outputs import check_outputs, drafted, report_left_out, say, text_stream
 from soundstudy.errors import InputError
 from soundstudy.inference.answers import Window
 from soundstudy.locations import expanded
@@ -88,7 +88,7 @@ def classify(
 
 @dataclass(frozen=True)
 class _Request:
-    """Holds what one stream and many files have in common."""
+    """What the user asked for, whether of one stream or of many files."""
 
     model: "Model"
     reporting: Reporting
@@ -101,6 +101,7 @@ class _Request:
         return LineWriter(stream, self.out.form, monitor.describer, highest_hz, self.channel)
 
     def name_of(self, path: Path) -> str:
+        """A table's relative paths start from its own folder, so that it can be a label file."""
         table = self.out.file
         if table and not path.is_absolute() and (table.is_file() or not table.exists()):
             return path_from(table, path)
@@ -114,7 +115,7 @@ def _noting(title: object) -> OnNote:
 def _classify_one(
     request: _Request, windows: Iterator[Window], title: str, file: Path | None
 ) -> None:
-    """Each line is written as soon as it is known, and stays however the sound ends."""
+    """Writes each line as soon as it is known, so that it is kept even if the sound breaks off."""
     from soundstudy.monitoring.display import Display
 
     stated = request.clock.stated_time(file, _noting(title))
@@ -129,7 +130,8 @@ def _classify_one(
         # Audio that cannot be read must leave an earlier output as it is.
         windows = itertools.chain([next(windows)], windows)
         at_end.callback(monitor.draw, f"{title}, classified by {request.model.bundle.model}")
-        writer = request.writer(at_end.enter_context(text_stream(request.out.file)), monitor)
+        stream = at_end.enter_context(text_stream(request.out.file))
+        writer = request.writer(stream, monitor)
         at_end.callback(writer.finish)
         monitor.follow(display.following(windows), writer, describer)
 
@@ -159,7 +161,8 @@ def _classify_many(request: _Request, given: Sequence[Path]) -> None:
         writer = request.writer(sys.stdout if stream.isatty() else stream, monitor)
         try:
             for heard in stack.enter_context(closing(survey.heard(advance, say))):
-                path, done = heard.path, done + 1
+                path = heard.path
+                done += 1
                 for text in heard.notes:
                     _noting(path)(text)
                 describer = replace(

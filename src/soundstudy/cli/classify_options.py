@@ -1,11 +1,10 @@
-"""The options of `study classify`, in groups that each check and read their own."""
+"""The options of `study classify`, in groups. Each group checks and parses its own."""
 
 import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
-from functools import cached_property
+from datetime import datetime
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Annotated, cast
@@ -37,7 +36,7 @@ _UNITS_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
 @dataclass(frozen=True)
 class OutputOptions:
-    """These say what is written, and where."""
+    """What is written, and where."""
 
     output: Annotated[
         Path | None,
@@ -93,14 +92,14 @@ class OutputOptions:
 
     @property
     def line(self) -> Per:
-        """This is what a line stands for."""
+        """What each line of the output stands for: a window, an event or an interval."""
         if self.per or self.interval:
             return self.per or "interval"
         return "event" if self.form in ("audacity", "raven") else "window"
 
     @property
     def adds_up_sites(self) -> bool:
-        """A Raven selection lies in one file."""
+        """Whether a site's recordings are counted together. Raven's tables are by file."""
         return self.line == "interval" and self.form != "raven"
 
     def check(self, is_many: bool) -> None:
@@ -139,7 +138,7 @@ def _seconds(option: str, text: str | None) -> float | None:
 
 @dataclass(frozen=True)
 class ClockOptions:
-    """These say when the sound was recorded, and in which zone that is shown."""
+    """When the sound was recorded, and in which time zone that is shown."""
 
     start: Annotated[
         str | None,
@@ -159,13 +158,8 @@ class ClockOptions:
         ),
     ] = None
 
-    @cached_property
-    def _zones(self) -> tuple[tzinfo | None, tzinfo | None]:
-        shown, assumed = self.timezone, self.recorder_timezone or self.timezone
-        return zone_named(shown) if shown else None, zone_named(assumed) if assumed else None
-
     def stated_time(self, file: Path | None, on_note: OnNote = ignore_note) -> datetime | None:
-        """Reads `--start`, or without it asks the file."""
+        """Returns the time of `--start` or, without it, that in the file's name or header."""
         if self.start == NO_CLOCK:
             return None
         if self.start is None:
@@ -182,7 +176,10 @@ class ClockOptions:
         return start
 
     def local(self, time: datetime | None) -> datetime | None:
-        shown, assumed = self._zones
+        """Converts a time to `--timezone`. One without a zone is in the recorder's."""
+        recorder_timezone = self.recorder_timezone or self.timezone
+        shown = zone_named(self.timezone) if self.timezone else None
+        assumed = zone_named(recorder_timezone) if recorder_timezone else None
         if time is None:
             return None
         time = time.replace(tzinfo=time.tzinfo or assumed)
@@ -200,7 +197,7 @@ class ClockOptions:
 
 @dataclass(frozen=True)
 class SoundOptions:
-    """These describe the sound, and above all live sound, which has no header."""
+    """The channel to hear, and the format of live sound, which has no header."""
 
     channel: Channel = None
     rate: Annotated[
@@ -244,7 +241,7 @@ class SoundOptions:
 
 @dataclass(frozen=True)
 class RunningOptions:
-    """These say where the model runs."""
+    """Where the model runs."""
 
     platform: Annotated[str | None, typer.Option(help="Run on it, such as stm32l476.")] = None
     host: Annotated[str | None, typer.Option(metavar="USER@HOST", help="The platform's.")] = None

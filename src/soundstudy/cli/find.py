@@ -1,4 +1,4 @@
-"""`study find`, which turns a folder without labels into sound to label."""
+"""`study find`, which searches unlabelled recordings for a sound."""
 
 import csv
 import io
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from soundstudy.cli.models import MOST_CASES, PAGE_SUFFIXES, Channel, report_left_out
-from soundstudy.cli.outputs import check_outputs, say, write_file
+from soundstudy.cli.models import Channel
+from soundstudy.cli.outputs import check_outputs, report_left_out, say, write_file
+from soundstudy.cli.review import MOST_CASES, PAGE_SUFFIXES
 from soundstudy.errors import InputError
 from soundstudy.locations import expanded
 from soundstudy.monitoring.writers import path_from
@@ -115,8 +116,8 @@ def _checked_labels(given: Sequence[str]) -> list[str]:
 def _case(hit: "Hit", label: str, channel: int | None) -> "Case":
     from soundstudy.api.review.page import Case
 
-    place = hit.path, hit.path.as_posix(), hit.start_s, hit.end_s, channel
-    return Case(*place, "", f"Perhaps {label}", f"Score: {hit.score:.2f}.", suggested=label)
+    heading, details = f"Perhaps {label}", f"Score: {hit.score:.2f}."
+    return Case(hit.path, hit.start_s, hit.end_s, channel, heading, details, suggested=label)
 
 
 def _table(hits: Sequence["Hit"], output: Path) -> bytes:

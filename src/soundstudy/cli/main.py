@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -16,15 +17,19 @@ from soundstudy.text import escaped
 
 # The module of each command, whose function has the command's name.
 _MODULES = {
-    **dict.fromkeys(("init", "run", "report", "ui"), "studies"),
+    "init": "studies",
+    "run": "studies",
+    "report": "reports",
+    "ui": "reports",
     "find": "find",
     "classify": "classify",
-    **dict.fromkeys(("review", "export"), "models"),
+    "review": "review",
+    "export": "models",
     "list": "catalogue",
     "profile": "platforms",
     "data": "catalogue",
     "device": "platforms",
-    "cache": "studies",
+    "cache": "cache",
 }
 # The summary and the subcommands of each command that has some.
 _SUBCOMMANDS = {
@@ -44,20 +49,26 @@ def make_app(wanted: str | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     app.callback()(_options)
-    for name in [wanted] if wanted in _MODULES else _MODULES:
+    names = [wanted] if wanted in _MODULES else list(_MODULES)
+    for name in names:
         module = import_module(f"soundstudy.cli.{_MODULES[name]}")
-        function = getattr(module, "list_catalogue" if name == "list" else name, None)
-        if function and name not in _SUBCOMMANDS:
-            app.command(name)(function)
-            continue
-        summary, subcommands = _SUBCOMMANDS[name]
-        group = typer.Typer(help=summary, no_args_is_help=not function)
-        if function:
-            group.callback(invoke_without_command=True)(function)
-        for subcommand in subcommands:
-            group.command()(getattr(module, subcommand))
-        app.add_typer(group, name=name)
+        if name in _SUBCOMMANDS:
+            app.add_typer(_group(name, module), name=name)
+        else:
+            app.command(name)(getattr(module, "list_catalogue" if name == "list" else name))
     return app
+
+
+def _group(name: str, module: ModuleType) -> typer.Typer:
+    """If the module has a function of the group's name, the bare command runs that."""
+    summary, subcommands = _SUBCOMMANDS[name]
+    bare = getattr(module, name, None)
+    group = typer.Typer(help=summary, no_args_is_help=not bare)
+    if bare:
+        group.callback(invoke_without_command=True)(bare)
+    for subcommand in subcommands:
+        group.command()(getattr(module, subcommand))
+    return group
 
 
 def _show_version(asked: bool) -> None:

@@ -10,7 +10,7 @@ from typing import TextIO
 
 from soundstudy.atomic_writes import replacing_file
 from soundstudy.audio.folders import real_path
-from soundstudy.errors import InputError
+from soundstudy.errors import InputError, StudyError
 from soundstudy.locations import expanded
 from soundstudy.text import aligned, escaped
 
@@ -20,7 +20,7 @@ STDOUT = "-"
 def check_outputs(
     outputs: Iterable[Path | None], inputs: Iterable[Path | None], force: bool
 ) -> None:
-    """Refuses a path that cannot or must not be written, before any work is spent on it."""
+    """Refuses a path that cannot or must not be written, before any work is done."""
     used = [real_path(expanded(path)) for path in filter(None, inputs)]
     for path in filter(None, outputs):
         if real_path(path) in used:
@@ -80,5 +80,11 @@ def print_columns(header: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def say(message: str) -> None:
-    """Tells the user something on standard error, apart from a command's results."""
+    """Prints a message on standard error, so that it stays out of a command's results."""
     print(escaped(message), file=sys.stderr, flush=True)
+
+
+def report_left_out(faults: Sequence[str]) -> None:
+    """Fails a command that has finished its work, if it had to skip some recordings."""
+    if faults:
+        raise StudyError("\n  ".join([f"Left out ({len(faults):,}):", *faults]))

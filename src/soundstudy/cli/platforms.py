@@ -7,7 +7,6 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from soundstudy.cli.outputs import check_outputs, write_file
@@ -34,6 +33,8 @@ def profile(
     elf: Annotated[Path | None, typer.Option(help="Where a copy of the firmware goes.")] = None,
 ) -> None:
     """Show a model's cost on a platform, layer by layer, without training it."""
+    import numpy as np
+
     from soundstudy.api import profiling
     from soundstudy.cli.profiles import print_platforms, print_profile
     from soundstudy.spec.catalogue import Catalogue
@@ -58,8 +59,8 @@ def profile(
             profile_on = partial(profiling.profile_bundle, bundle)
         if target is None:
             found = profiling.profile_everywhere(catalogue, profile_on)
-            whole = {"format_version": profiling.FORMAT_VERSION, "platforms": found}
             if as_json:
+                whole = {"format_version": profiling.FORMAT_VERSION, "platforms": found}
                 print(json.dumps(whole, indent=2))
             else:
                 print_platforms(found)
@@ -97,12 +98,12 @@ def check(
     entry = reduce(apply_override, settings or [], {"use": name})
     if host is not None:
         entry["host"] = host
-    passed = True
+    all_passed = True
     with closing(Catalogue().platform(entry).open()) as runner:
         for step in runner.check():
             typer.echo(f"{'ok' if step.passed else 'FAILED':<8}{step.name}: {step.finding}")
             if step.remedy:
                 typer.echo(f"{'':<8}{step.remedy}")
-            passed &= step.passed
-    if not passed:
+            all_passed = all_passed and step.passed
+    if not all_passed:
         raise typer.Exit(1)

@@ -17,6 +17,7 @@ from soundstudy.results.report.columns import (
 from soundstudy.text import escaped, one_line, shortened, wrapped
 
 _NAME_WIDTH = 32
+_SIGNS_NOTE = "A time with † is emulated, one with ~ is estimated, and any other is measured."
 _ASSUMED = "No currents were found for this chip, so its power is assumed from other chips'."
 
 
@@ -25,8 +26,7 @@ def print_platforms(figures_on: Mapping[str, Line]) -> None:
     lines = [{"platform": name, **figures} for name, figures in figures_on.items()]
     wanted = [
         columns.PLATFORM,
-        columns.ranged("latency_ms"),
-        columns.SOURCE,
+        columns.marked(columns.ranged("latency_ms")),
         figure("ram_bytes"),
         figure("flash_bytes"),
         columns.ranged("power_mw", "power"),
@@ -34,7 +34,8 @@ def print_platforms(figures_on: Mapping[str, Line]) -> None:
         label("verdict"),
     ]
     print(make_table("", wanted, lines).as_text(TERMINAL_WIDTH), end="\n\n")
-    print(wrapped([*_battery_note(lines), *_platform_notes(lines)], TERMINAL_WIDTH))
+    notes = [_SIGNS_NOTE, *_battery_note(lines), *_platform_notes(lines)]
+    print(wrapped(notes, TERMINAL_WIDTH))
 
 
 def _days_text(line: Line) -> str:

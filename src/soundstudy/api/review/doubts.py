@@ -1,7 +1,7 @@
 """Finds the windows of unlabelled sound that a model would learn most from."""
 
-import heapq
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from soundstudy.api.review.page import Case, Review, best_scores, review_of, taking_turns
 from soundstudy.engine.stages.classifying import Heard
@@ -13,37 +13,46 @@ from soundstudy.text import counted
 _APART_S = 10  # windows that lie closer mostly hold the same sound
 
 
+class _Doubt(NamedTuple):
+    """A window whose answer was nearly another, ranked among those of its class and recording."""
+
+    rank: int
+    margin: float  # how far its scores are from giving the other answer
+    case: Case
+
+
 def review_doubts(
     recordings: Iterable[Heard], bundle: Bundle, count: int, channel: int | None
 ) -> Review:
-    """Takes the windows that came nearest to being answered otherwise.
+    """Chooses the windows that the model is least sure of.
 
     Classes take turns, so that a rare one is shown too, and within a class so do recordings.
     """
-    names, files = bundle.class_names, 0
-    kept: list[list[tuple[int, float, Case]]] = [[] for _ in names]
+    names = bundle.class_names
+    files = 0
+    by_class: list[list[_Doubt]] = [[] for _ in names]
     for heard in recordings:
         files += 1
-        for at, nearest in enumerate(_nearest_of(heard.windows, bundle, count)):
-            for rank, (distance, window) in enumerate(nearest):
+        most_doubtful = _most_doubtful(heard.windows, bundle, count)
+        for name, doubts, windows in zip(names, by_class, most_doubtful, strict=True):
+            for rank, (margin, window) in enumerate(windows):
                 case = Case(
                     heard.path,
-                    heard.path.as_posix(),
                     window.start_s,
                     window.end_s,
                     channel,
-                    label="",
-                    heading=f"Perhaps {names[at]}",
+                    heading=f"Perhaps {name}",
                     details=f"Scores: {best_scores(names, window.scores.tolist())}.",
-                    suggested=names[at],
+                    suggested=name,
                 )
-                kept[at].append((rank, distance, case))
-            kept[at] = heapq.nsmallest(count, kept[at], key=lambda each: each[:2])
+                doubts.append(_Doubt(rank, margin, case))
+            doubts.sort(key=lambda doubt: (doubt.rank, doubt.margin))
+            del doubts[count:]
     cases: list[Case] = []
-    queues = sorted(filter(None, kept), key=lambda queue: queue[0][1])
-    for *_, case in taking_turns(queues, count * len(names)):
-        if len(cases) < count and not any(_are_close(case, other) for other in cases):
-            cases.append(case)
+    queues = sorted(filter(None, by_class), key=lambda doubts: doubts[0].margin)
+    for doubt in taking_turns(queues, count * len(names)):
+        if len(cases) < count and not any(_are_close(doubt.case, other) for other in cases):
+            cases.append(doubt.case)
     summary = (
         f"These are the {counted(len(cases), 'window')} of {counted(files, 'recording')} that "
         f"{bundle.model} is least sure of, for each class in turn."
@@ -57,19 +66,21 @@ def _are_close(case: Case, other: Case) -> bool:
     return case.path == other.path and abs(case.start_s - other.start_s) < _APART_S
 
 
-def _nearest_of(
+def _most_doubtful(
     windows: Iterable[Window], bundle: Bundle, count: int
 ) -> list[list[tuple[float, Window]]]:
-    """Returns each class's most doubtful windows, at most one from each stretch of the file."""
-    best: list[dict[int, tuple[float, Window]]] = [{} for _ in bundle.class_names]
+    """Returns each class's windows with the smallest margins, one from each stretch at most."""
+    by_class: list[dict[int, tuple[float, Window]]] = [{} for _ in bundle.class_names]
     rule = rule_of(bundle)
     for window in windows:
         if window.status == "quiet":
             continue
         stretch = int(window.start_s // _APART_S)
-        for at, distance in rule.doubts(window.scores):
-            if stretch not in best[at] or distance < best[at][stretch][0]:
-                best[at][stretch] = distance, window
-                if len(best[at]) > count + 1:
-                    del best[at][max(best[at], key=lambda key: best[at][key][0])]
-    return [sorted(each.values(), key=lambda pair: pair[0]) for each in best]
+        for position, margin in rule.doubts(window.scores):
+            kept = by_class[position]
+            if stretch not in kept or margin < kept[stretch][0]:
+                kept[stretch] = margin, window
+            if len(kept) > count + 1:
+                surest, _ = max(kept.items(), key=lambda item: item[1][0])
+                del kept[surest]
+    return [sorted(kept.values(), key=lambda pair: pair[0]) for kept in by_class]

@@ -21,7 +21,7 @@ _CAUTION = (
 
 
 def review_mistakes(run_id: str, count: int, on_progress: OnProgress | None = None) -> Review:
-    """Takes the answers of the row's folds, or of one fold, with their first seed."""
+    """Chooses the worst mistakes of a row's folds, or of one fold, with the first seed."""
     bundle = fetch_bundle(run_id)[0]
     task = task_named(bundle.task)
     cell, dataset, lines = fetch_answers(run_id, task.mistakes_table)
@@ -34,7 +34,8 @@ def review_mistakes(run_id: str, count: int, on_progress: OnProgress | None = No
     found = list(task.mistakes(lines, manifest))
     mistakes = sorted(filter(None, found), key=lambda mistake: mistake.order)
     kinds = sorted({mistake.kind for mistake in mistakes})
-    cases = taking_turns((_spread(m for m in mistakes if m.kind == kind) for kind in kinds), count)
+    by_kind = [[mistake for mistake in mistakes if mistake.kind == kind] for kind in kinds]
+    cases = taking_turns(map(_spread, by_kind), count)
     fold = f" in fold {cell['fold']}" if "fold" in cell else ""
     shown = f", of which these are the worst {len(cases):,}" if len(cases) < len(mistakes) else ""
     paragraphs = [
@@ -52,7 +53,7 @@ def review_mistakes(run_id: str, count: int, on_progress: OnProgress | None = No
 
 
 def _spread(mistakes: Iterable[Mistake]) -> list[Case]:
-    """One odd recording must not fill the page."""
+    """Lets recordings take turns, so that one odd recording does not fill the page."""
     seen: Counter[str] = Counter()
     rounds = []
     for mistake in mistakes:
@@ -68,11 +69,11 @@ def _case_of(mistake: Mistake) -> Case:
         details += f" Scores: {best_scores(list(scores), list(scores.values()))}."
     return Case(
         clip.path,
-        clip.name if clip.end_s is None else clip.name.rpartition("@")[0],
         mistake.start_s,
         mistake.end_s,
         clip.channel,
-        mistake.label or NO_CLASS,
         mistake.title,
         details,
+        name=clip.name if clip.end_s is None else clip.name.rpartition("@")[0],
+        label=mistake.label or NO_CLASS,
     )

@@ -20,35 +20,51 @@ from soundstudy.hashing import digest
 from soundstudy.inference.decisions import rule_of
 from soundstudy.monitoring.writers import path_from
 from soundstudy.records.bundle import Bundle
-from soundstudy.text import csv_cells, one_line, utf_8
+from soundstudy.results.pages import render_page
+from soundstudy.text import csv_cells
 
 Item = TypeVar("Item")
 _CONTEXT_S = 1.0
 _LONGEST_S = 30.0
 _PLAYED_PEAK = 0.7 * 32768
 _MAX_GAIN = 1000
-_COLUMNS, _FRAME_SAMPLES, _RANGE_DB = 560, 512, 70
+_PICTURE_COLUMNS = 560
+_FRAME_SAMPLES = 512
+_PICTURE_RANGE_DB = 70
 
 
 @dataclass(frozen=True)
 class Case:
-    """A case is a stretch of a recording, with what is known and what the model said of it."""
+    """A stretch of a recording to listen to, with its label and what the model said of it."""
 
     path: Path
-    name: str
     start_s: float
     end_s: float
     channel: int | None
-    label: str  # the one that a correction would replace; empty if there is none
     heading: str
-    details: str
+    details: str = ""
+    name: str = ""  # of the recording, if the page is not to show its path
+    label: str = ""  # the one that a correction would replace
     suggested: str = ""  # the answer that one key accepts; by default the label
     columns: Mapping[str, object] = field(default_factory=dict)  # more for the saved table
 
 
 @dataclass(frozen=True)
+class _Excerpt:
+    """A case's sound with some context around it, as the page embeds it."""
+
+    wav_base64: str
+    jpeg_base64: str  # its spectrogram
+    from_s: float
+    until_s: float
+    gain_db: float
+    before_percent: float  # of its length, that is context
+    after_percent: float
+
+
+@dataclass(frozen=True)
 class Review:
-    """Holds all that a page shows."""
+    """All that a page shows."""
 
     title: str
     paragraphs: Sequence[str]
@@ -66,7 +82,7 @@ def review_of(
     cases: Sequence[Case],
     channel: int | None = None,
 ) -> Review:
-    """Returns the review of cases that this model heard."""
+    """Returns a review with the model's classes and sample rate."""
     rate_hz, overlap = bundle.frontend.settings.sample_rate_hz, rule_of(bundle).overlapping
     return Review(title, paragraphs, cases, bundle.class_names, rate_hz, channel, overlap)
 
@@ -84,25 +100,21 @@ def best_scores(class_names: Sequence[str], scores: Sequence[float]) -> str:
 
 def to_html(review: Review, page_path: Path) -> bytes:
     """The page needs no other file and no network. Its table's paths start from its folder."""
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    loader = PackageLoader(__package__, "")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    templates.trim_blocks = templates.lstrip_blocks = True
-    templates.finalize = lambda value: one_line(value) if type(value) is str else value
     choices = {name: name for name in review.class_names}
     choices |= {NO_CLASS: "None of the classes", LEFT_OUT: "Cannot tell: leave it out"}
-    sounds = [_sound_of(case, review.sample_rate_hz) for case in review.cases]
+    sounds = [_excerpt_of(case, review.sample_rate_hz) for case in review.cases]
     table = _table(review.cases, list(choices), page_path)
-    page = templates.get_template("page.html.j2").render(
+    page_digest = digest(table, [sound.wav_base64 for sound in sounds])
+    return render_page(
+        __package__,
+        "page.html.j2",
         review=review,
         cards=list(zip(review.cases, sounds, strict=True)),
         choices=choices,
         highest_khz=review.sample_rate_hz / 2000,
         table=table,
-        file_name=f"corrections-{digest(table, [sound['audio'] for sound in sounds])[:6]}.csv",
+        file_name=f"corrections-{page_digest[:6]}.csv",
     )
-    return utf_8(page)
 
 
 def _table(cases: Sequence[Case], labels: Sequence[str], page_path: Path) -> dict[str, Any]:
@@ -126,39 +138,41 @@ def _cells(*values: object) -> str:
     return stream.getvalue()
 
 
-def _sound_of(case: Case, rate_hz: int) -> dict[str, Any]:
+def _excerpt_of(case: Case, rate_hz: int) -> _Excerpt:
     from_s = max(0.0, case.start_s - _CONTEXT_S)
     until_s = min(case.end_s + _CONTEXT_S, from_s + _LONGEST_S)
     pcm = read_pcm(case.path, rate_hz, from_s, until_s, case.channel)
     pcm = np.pad(pcm, (0, max(0, _FRAME_SAMPLES - len(pcm))))
     played_s = len(pcm) / rate_hz
     # Field recordings are often too faint to hear.
-    gain = int(np.clip(_PLAYED_PEAK / max(1, np.abs(pcm.astype(int)).max()), 1, _MAX_GAIN))
+    peak = max(1, np.abs(pcm.astype(int)).max())
+    gain = int(np.clip(_PLAYED_PEAK / peak, 1, _MAX_GAIN))
     # FLAC would be smaller, but Chromium fails to seek in a short one.
     sound = io.BytesIO()
     soundfile.write(sound, pcm * np.int16(gain), rate_hz, format="WAV")
-    return {
-        "audio": base64.b64encode(sound.getvalue()).decode(),
-        "picture": base64.b64encode(_spectrogram(pcm)).decode(),
-        "from_s": from_s,
-        "until_s": from_s + played_s,
-        "gain_db": 20 * np.log10(gain),
-        "before": 100 * (case.start_s - from_s) / played_s,
-        "after": 100 * max(0, from_s + played_s - case.end_s) / played_s,
-    }
+    return _Excerpt(
+        wav_base64=base64.b64encode(sound.getvalue()).decode(),
+        jpeg_base64=base64.b64encode(_spectrogram(pcm)).decode(),
+        from_s=from_s,
+        until_s=from_s + played_s,
+        gain_db=20 * np.log10(gain),
+        before_percent=100 * (case.start_s - from_s) / played_s,
+        after_percent=100 * max(0, from_s + played_s - case.end_s) / played_s,
+    )
 
 
 def _spectrogram(pcm: Pcm) -> bytes:
     """Each column shows the loudest of its frames, so that no click falls between two."""
     from matplotlib.image import imsave
 
-    hop = int(np.clip(len(pcm) // _COLUMNS, 1, _FRAME_SAMPLES // 2))
+    hop = int(np.clip(len(pcm) // _PICTURE_COLUMNS, 1, _FRAME_SAMPLES // 2))
     padded = np.pad(pcm.astype(np.float32), _FRAME_SAMPLES // 2)
     frames = sliding_window_view(padded, _FRAME_SAMPLES)[::hop]
-    sizes = np.abs(np.fft.rfft(frames * np.hanning(_FRAME_SAMPLES)))[:, 1:]
-    sizes = np.maximum.reduceat(sizes, np.arange(_COLUMNS) * len(sizes) // _COLUMNS)
-    levels_db = 20 * np.log10(sizes.T + 1)
-    top_db = max(float(levels_db.max()), _RANGE_DB)
+    magnitudes = np.abs(np.fft.rfft(frames * np.hanning(_FRAME_SAMPLES)))[:, 1:]
+    first_frames = np.arange(_PICTURE_COLUMNS) * len(frames) // _PICTURE_COLUMNS
+    levels_db = 20 * np.log10(np.maximum.reduceat(magnitudes, first_frames).T + 1)
+    top_db = max(float(levels_db.max()), _PICTURE_RANGE_DB)
+    bottom_db = top_db - _PICTURE_RANGE_DB
     picture = io.BytesIO()
-    imsave(picture, levels_db, top_db - _RANGE_DB, top_db, "magma", format="jpeg", origin="lower")
+    imsave(picture, levels_db, bottom_db, top_db, "magma", format="jpeg", origin="lower")
     return picture.getvalue()

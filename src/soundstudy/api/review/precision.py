@@ -21,7 +21,7 @@ from soundstudy.text import counted, from_text
 BAND_EDGES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _COLUMNS = ("file", "start", "end", "label", "detected", "band", "in band", "in band or above")
 _AROUND_PEAK_S = 4.5
-_TAIL = 0.025
+_TAIL = 0.025  # on each side of a 95% interval
 
 
 def review_detections(
@@ -65,19 +65,16 @@ def review_detections(
 def _detections(
     heard: Heard, bundle: Bundle, name: str, channel: int | None
 ) -> Iterator[tuple[float, Case]]:
-    """Yields each event's score. Of a long event, the case is the part around its best window."""
+    """Yields each event's score, and its case: of a long event, the part around its peak."""
     for event in events_of(heard.windows, bundle):
         if event.label != name:
             continue
         case = Case(
             heard.path,
-            heard.path.as_posix(),
             max(event.start_s, event.peak_s - _AROUND_PEAK_S),
             min(event.end_s, event.peak_s + bundle.window_ms / 1000 + _AROUND_PEAK_S),
             channel,
-            label="",
             heading=f"Is it {name}?",
-            details="",
             suggested=name,
             columns={"detected": name, "score": round(event.score, 6)},
         )
@@ -86,6 +83,8 @@ def _detections(
 
 @dataclass
 class _Band:
+    """The detections within a range of scores, and whether each that was checked is right."""
+
     size: int
     size_with_higher: int
     verdicts: list[bool] = field(default_factory=list)
@@ -93,7 +92,7 @@ class _Band:
 
 @dataclass(frozen=True)
 class PrecisionAt:
-    """Says what share of the detections with at least this score are right."""
+    """The share of the detections with at least this score that are right."""
 
     threshold: float
     detections: int
@@ -114,10 +113,12 @@ def read_precisions(table: Path) -> tuple[str, list[PrecisionAt], int]:
     names = {from_text(row.text("detected")) for row in rows}
     if len(names) != 1:
         raise InputError(f"{table}: must hold the answers for one class, not {len(names)}.")
-    name, unclear = names.pop(), 0
+    name = names.pop()
+    unclear = 0
     bands: dict[float, _Band] = {}
     for lines in by_detection.values():
-        row, labels = lines[0], {from_text(line.text("label")).casefold() for line in lines}
+        row = lines[0]
+        labels = {from_text(line.text("label")).casefold() for line in lines}
         is_right = name.casefold() in labels
         edge = as_seconds(row.text("band"))  # reads a decimal comma too
         if edge is None or edge not in BAND_EDGES:
@@ -138,7 +139,7 @@ def read_precisions(table: Path) -> tuple[str, list[PrecisionAt], int]:
 
 
 def _precision(threshold: float, bands: Sequence[_Band]) -> PrecisionAt:
-    """Weighs each band by its size. A band without answers may be all right or all wrong."""
+    """Weights each band by its size. A band without answers may be all right or all wrong."""
     total = bands[0].size_with_higher
     bands = [band for band in bands if band.verdicts]
     checked = sum(len(band.verdicts) for band in bands)
@@ -160,7 +161,7 @@ def _precision(threshold: float, bands: Sequence[_Band]) -> PrecisionAt:
 
 
 def _interval(share: float, variance_factor: float) -> tuple[float, float]:
-    """Clopper and Pearson's interval, for the size of a plain sample that would vary as much."""
+    """The Clopper-Pearson interval, at the effective sample size of `1 / variance_factor`."""
     from scipy.special import betaincinv
 
     if not variance_factor:
