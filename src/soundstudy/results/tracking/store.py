@@ -40,26 +40,34 @@ def read_report(study_names: Sequence[str]) -> Report:
         if len(names) == 1:
             return Report(_rows_of(connection, names[0]))
         rows = [
-            changed(_before_comparison(connection, row), study=name)
+            changed(row, study=name)
             for name in names
-            for row in _rows_of(connection, name)
+            for row in _rows_of(connection, name, compared=False)
         ]
         return combined(rows, partial(_test_clips, connection))
 
 
-def _rows_of(connection: Connection, study_name: str) -> list[Row]:
-    if rows := _latest_rows(connection, find_experiment(connection, study_name)):
-        return rows
-    raise InputError(
-        f"The study {study_name!r} has no rows in {connection.address}. `study run` makes them."
-    )
+def _rows_of(connection: Connection, study_name: str, compared: bool = True) -> list[Row]:
+    experiment = find_experiment(connection, study_name)
+    runs = _runs_by_id(connection, experiment, "row")
+    rows = _latest_rows(connection, experiment, runs)
+    if not rows:
+        raise InputError(
+            f"The study {study_name!r} has no rows in {connection.address}. `study run` makes them."
+        )
+    return rows if compared else [_before_comparison(connection, row, runs) for row in rows]
 
 
-def _before_comparison(connection: Connection, row: Row) -> Row:
+def _runs_by_id(connection: Connection, experiment: Any, kind: str) -> dict[str, Any]:
+    runs = connection.complete_runs(experiment.experiment_id, kind)
+    return {run.info.run_id: run for run in runs}
+
+
+def _before_comparison(connection: Connection, row: Row, runs: dict[str, Any]) -> Row:
     """Reads the row from its own run, as only that keeps the evidence for paired differences."""
     if row["status"] != "ok":
         return changed(row, best_model=None)
-    stored = _read(connection, connection.client.get_run(row["run_id"]), ROW_FILE)
+    stored = _read(connection, runs[str(row["run_id"])], ROW_FILE)
     return noted(stored, UNFINISHED) if UNFINISHED in row["notes"] else stored
 
 
@@ -167,21 +175,16 @@ def _download(connection: Connection, run_id: str, model_id: str) -> Bundle:
         return load_bundle(folder)
 
 
-def _latest_rows(connection: Connection, experiment: Any) -> list[Row]:
+def _latest_rows(connection: Connection, experiment: Any, runs: dict[str, Any]) -> list[Row]:
     """Returns the rows of the study's latest run, without any that were deleted since."""
-
-    def complete(kind: str) -> dict[str, Any]:
-        runs = connection.complete_runs(experiment.experiment_id, kind)
-        return {run.info.run_id: run for run in runs}
-
     read = partial(_read, connection)
-    runs = complete("row")
-    report = complete("report").get(experiment.tags.get(Tag.LATEST_REPORT))
+    reports = _runs_by_id(connection, experiment, "report")
+    report = reports.get(experiment.tags.get(Tag.LATEST_REPORT))
     if report:
         rows = read(report, ROWS_FILE)
         if all(row["run_id"] in runs for row in rows):
             if any(row["recommended"] is None for row in rows):  # an earlier release's report
-                return compare([_before_comparison(connection, row) for row in rows])
+                return compare([_before_comparison(connection, row, runs) for row in rows])
             return rows
         return compare(
             [read(runs[row["run_id"]], ROW_FILE) for row in rows if row["run_id"] in runs]
