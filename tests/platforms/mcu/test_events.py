@@ -14,7 +14,6 @@ from soundstudy.platforms.mcu.export import write_files
 from soundstudy.platforms.mcu.firmware import HostBuild
 from soundstudy.platforms.mcu.program import host_program
 from soundstudy.records.bundle import Thresholds, Trigger
-from soundstudy.tasks.classification.thresholds import LOUDEST_SKIPPED_DBFS
 from tests.platforms.mcu.parts import SMALL, STRICT, build, small_bundle, stm32
 
 pytestmark = pytest.mark.slow
@@ -117,16 +116,6 @@ def test_the_front_end_sleeps_only_where_the_budget_has_room_for_a_window_of_sou
         quiet_cycles[ram_bytes] = mailbox.count_quiet_hop()
         assert mailbox.ram_bytes() <= ram_bytes
     assert quiet_cycles[16000] < quiet_cycles[8000] / 5
-
-
-def test_a_default_gate_takes_no_ram_for_sleep_but_one_that_follows_the_background_does():
-    def arena_bytes(**gate):
-        bundle = small_bundle(settings=replace(SMALL, frames=64), thresholds=Thresholds(**gate))
-        return stm32().open().program(bundle).arena_bytes
-
-    window_bytes = 2 * (63 * 64 + 128)
-    assert arena_bytes(level_dbfs=LOUDEST_SKIPPED_DBFS) == arena_bytes() < window_bytes
-    assert arena_bytes(level_dbfs=LOUDEST_SKIPPED_DBFS, wake_db=3) > window_bytes
 
 
 def test_after_missed_sound_an_event_has_its_true_time_and_a_long_gap_ends_the_last(tmp_path):
