@@ -14,4 +14,5 @@ evaluation:
   # The paper's figures suggest a random split of windows, which puts one clip on both sides.
   protocol: [folds, random-windows]
   validation: 0.1
+  voting: mean
 published: true

@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soundstudy.errors import InputError
-from soundstudy.inference.decisions import QUIET, UNKNOWN, is_quiet, rule_of
+from soundstudy.inference.decisions import (
+    QUIET,
+    UNKNOWN,
+    is_quiet,
+    mean_scores,
+    rule_of,
+    vote_weights,
+)
 from soundstudy.inference.events import EventFinder, FoundEvent
 from soundstudy.inference.gate import Gate
 from soundstudy.inference.windows import Pcm, level_dbfs, timed_windows
@@ -125,7 +132,16 @@ def answer_for_all(windows: Sequence[Window], bundle: Bundle) -> int:
     answers = np.array([window.answer for window in windows])
     if (answers == QUIET).all():
         return QUIET
-    return rule_of(bundle).overall(np.stack([window.scores for window in windows]), answers)
+    return rule_of(bundle).overall(scores_for_all(windows), answers)
+
+
+def scores_for_all(windows: Sequence[Window]) -> NDArray[np.float32]:
+    """Returns the weighted mean scores of the windows that are not quiet, or NaN if all are."""
+    heard = [window for window in windows if window.answer != QUIET] or windows
+    scores = np.stack([window.scores for window in heard])
+    levels_dbfs = np.array([window.level_dbfs for window in heard], np.float32)
+    means = mean_scores(scores, np.array([len(heard)]), vote_weights(levels_dbfs))
+    return means[0].astype(np.float32)
 
 
 def events_of(

@@ -62,8 +62,8 @@ class Rule(ABC):
         """Returns one window's answer, given the classes whose events hold it."""
 
     @abstractmethod
-    def overall(self, scores: NDArray[np.float32], answers: Counts) -> int:
-        """Returns one answer for all of these windows."""
+    def overall(self, means: NDArray[np.float32], answers: Counts) -> int:
+        """Returns one answer for a recording, from its mean scores and its windows' answers."""
 
     @abstractmethod
     def doubts(self, scores: NDArray[np.float32]) -> list[tuple[int, float]]:
@@ -102,8 +102,8 @@ class BestClass(Rule):
     ) -> int:
         return int(decide(scores, level_dbfs, self._thresholds))
 
-    def overall(self, scores: NDArray[np.float32], answers: Counts) -> int:
-        return int(np.nanmean(scores, 0).argmax()) if (answers >= 0).any() else UNKNOWN
+    def overall(self, means: NDArray[np.float32], answers: Counts) -> int:
+        return int(means.argmax()) if (answers >= 0).any() else UNKNOWN
 
     def doubts(self, scores: NDArray[np.float32]) -> list[tuple[int, float]]:
         at = int(scores.argmax())
@@ -147,7 +147,7 @@ class EachClass(Rule):
         steps = self.steps(scores, level_dbfs)
         return max(present, key=lambda at: steps[at])
 
-    def overall(self, scores: NDArray[np.float32], answers: Counts) -> int:
+    def overall(self, means: NDArray[np.float32], answers: Counts) -> int:
         named = answers[answers >= 0]
         return int(np.bincount(named).argmax()) if len(named) else UNKNOWN
 
@@ -175,18 +175,33 @@ def rule_of(bundle: Bundle) -> Rule:
     return EachClass(bundle) if bundle.thresholds.triggers else BestClass(bundle)
 
 
-def mean_scores(scores: NDArray[np.float32], window_counts: Counts) -> Floats:
+def mean_scores(
+    scores: NDArray[np.float32], window_counts: Counts, weights: Floats | None = None
+) -> Floats:
     """Averages (windows, classes) to (clips, classes). Every clip has at least one window."""
     if not len(window_counts):
         return np.zeros((0, scores.shape[-1]))
+    column = np.ones((len(scores), 1)) if weights is None else weights[:, None]
     starts = np.cumsum(window_counts) - window_counts
-    return np.add.reduceat(scores, starts, dtype=np.float64) / np.reshape(window_counts, (-1, 1))
+    return np.add.reduceat(column * scores, starts) / np.add.reduceat(column, starts)
 
 
-def vote(scores: NDArray[np.float32], window_counts: Counts, voting: Voting) -> Counts:
+def vote_weights(levels_dbfs: NDArray[np.float32], voting: Voting = "weighted") -> Floats:
+    """Weights go by amplitude, so that the background between events cannot outvote them."""
+    if voting != "weighted":
+        return np.ones(len(levels_dbfs))
+    return 10 ** (levels_dbfs.astype(np.float64) / 20)
+
+
+def vote(
+    scores: NDArray[np.float32],
+    levels_dbfs: NDArray[np.float32],
+    window_counts: Counts,
+    voting: Voting,
+) -> Counts:
     """Returns the position of each clip's class. A tie of votes goes to the higher mean score."""
-    means = mean_scores(scores, window_counts)
-    if voting == "mean":
+    means = mean_scores(scores, window_counts, vote_weights(levels_dbfs, voting))
+    if voting != "majority":
         return means.argmax(-1)
     clip_of_window = np.repeat(np.arange(len(means)), window_counts)
     votes = count_pairs(clip_of_window, scores.argmax(-1), means.shape)

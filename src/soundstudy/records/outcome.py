@@ -17,7 +17,7 @@ from soundstudy.records.power import Supply
 
 Status = Literal["ok", "unsupported", "unavailable", "failed"]
 Protocol = Literal["folds", "random-windows"]
-Voting = Literal["mean", "majority"]
+Voting = Literal["weighted", "mean", "majority"]
 ALL_FOLDS = "all folds"  # what a final model was trained for
 # Beside the environments' names, these name the scores on clean clips and on the second dataset.
 CLEAN, TEST_ON = "clean", "test_on"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soundstudy.errors import InputError
-from soundstudy.inference.answers import answer_for_all, label_of
+from soundstudy.inference.answers import answer_for_all, label_of, scores_for_all
 from soundstudy.inference.decisions import rule_of
 from soundstudy.inference.windows import Pcm
 from soundstudy.monitoring.inputs import array_pcm
@@ -70,8 +70,7 @@ class AudioModel:
     def _answer(self, clip: Any) -> tuple[int, NDArray[np.float32]]:
         place = os.fspath(clip) if isinstance(clip, str | os.PathLike) else "the audio array"
         windows = list(self._scorer.classify(self._pcm(clip), place))
-        mean_scores = np.mean([window.scores for window in windows], axis=0)
-        return answer_for_all(windows, self._bundle), mean_scores
+        return answer_for_all(windows, self._bundle), scores_for_all(windows)
 
     def _pcm(self, clip: Any) -> Iterator[Pcm]:
         from soundstudy.audio.decode import stream_pcm

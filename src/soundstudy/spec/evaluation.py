@@ -36,7 +36,7 @@ class Evaluation(Settings):
     """Says how clips are split and counted, and which scores rank the rows."""
 
     folds: Literal["all"] | Distinct[int] = "all"
-    voting: Voting = "mean"
+    voting: Voting = "weighted"
     overlap: Annotated[float, Field(ge=0, lt=1)] | None = None  # replaces each model's own hop
     validation: Validation = "auto"  # `fold`, unless the model cross-validates itself
     protocol: Distinct[Protocol] = ("folds",)

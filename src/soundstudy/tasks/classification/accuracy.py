@@ -113,7 +113,7 @@ def predict(outcome: Outcome, test_set: TestSet = CLEAN_CLIPS) -> list[Predictio
             continue
         scored = result.scored[test_set]
         labels = np.array([position[clip.label] for clip in scored.clips], np.int64)
-        answers = vote(scored.scores, scored.window_counts, outcome.voting)
+        answers = vote(scored.scores, scored.levels_dbfs, scored.window_counts, outcome.voting)
         folds.append(Predictions(result, scored, class_names, labels, answers, judged))
     return folds
 

@@ -4,21 +4,24 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from soundstudy.inference.decisions import mean_scores
+from soundstudy.inference.decisions import mean_scores, vote_weights
 from soundstudy.records.manifest import Manifest
+from soundstudy.records.outcome import Voting
 from soundstudy.tasks.classification.accuracy import Predictions
 from soundstudy.tasks.task import Line, Mistake
 
 _SCORE = "score "  # starts the name of each class's column
 
 
-def prediction_lines(folds: Sequence[Predictions]) -> Iterator[list[object]]:
+def prediction_lines(folds: Sequence[Predictions], voting: Voting) -> Iterator[list[object]]:
     """Yields a header, then one line for each clip and seed."""
     scores_header = [_SCORE + name for name in folds[0].class_names]
     yield ["clip", "source", "fold", "seed", "label", "answer", *scores_header]
     for fold in folds:
-        scores = mean_scores(fold.scored.scores, fold.scored.window_counts).round(6).tolist()
-        for clip, answer, clip_scores in zip(fold.scored.clips, fold.answers, scores, strict=True):
+        scored = fold.scored
+        weights = vote_weights(scored.levels_dbfs, voting)
+        scores = mean_scores(scored.scores, scored.window_counts, weights).round(6).tolist()
+        for clip, answer, clip_scores in zip(scored.clips, fold.answers, scores, strict=True):
             place = [clip.name, clip.source, fold.result.split.fold, fold.result.seed]
             yield [*place, clip.label, fold.class_names[answer], *clip_scores]
 

@@ -67,7 +67,7 @@ class ClassificationTask(Task):
         labels = np.array(_positions(scored.clips, bundle.class_names))
         if not (labelled := labels != UNKNOWN).any():
             return None
-        hits = vote(scored.scores, scored.window_counts, voting) == labels
+        hits = vote(scored.scores, scored.levels_dbfs, scored.window_counts, voting) == labels
         return float(hits[labelled].mean())
 
     def test_sound(
@@ -111,7 +111,7 @@ class ClassificationTask(Task):
     def tables(self, outcome: Outcome) -> dict[str, Iterable[Sequence[object]]]:
         folds = accuracy.predict(outcome)
         return {
-            self.mistakes_table: mistakes.prediction_lines(folds),
+            self.mistakes_table: mistakes.prediction_lines(folds, outcome.voting),
             "confusion.csv": mistakes.confusion_lines(folds),
         }
 

@@ -13,11 +13,14 @@ from pathlib import Path
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 try:
-    import numpy as np
-
     from soundstudy.audio.decode import stream_pcm
     from soundstudy.errors import StudyError
-    from soundstudy.inference.answers import answer_for_all, classify_stream, events_of
+    from soundstudy.inference.answers import (
+        answer_for_all,
+        classify_stream,
+        events_of,
+        scores_for_all,
+    )
     from soundstudy.inference.decisions import QUIET, UNKNOWN, rule_of
     from soundstudy.inference.pipeline import Pipeline
     from soundstudy.records.bundle import load_bundle
@@ -43,7 +46,7 @@ def classify(sound: Path, channel: int | None, events: bool) -> None:
     if not rule_of(bundle).overlapping:
         answer, score = answer_for_all(heard, bundle), ""
         if answer >= 0:
-            score = f"{np.nanmean([window.scores[answer] for window in heard]):.3f}"
+            score = f"{scores_for_all(heard)[answer]:.3f}"
         print(f"all\t\t{names[answer]}\t{score}")
 
 

@@ -30,6 +30,11 @@ SCORE = "Accuracy"
 LEGEND = "Accuracy is per clip: the mean over folds ± their standard deviation."
 NAMED_PAIRS = 3  # of confused classes, in a sentence
 LISTED_PAIRS = 10  # in a table
+_VOTES = {
+    "weighted": "that with the best mean score, with each window weighted by its amplitude",
+    "mean": "that with the best mean score over its windows",
+    "majority": "that of most of its windows",
+}
 _COVERAGE_NOTE = (
     "Micro F1 equals accuracy. Coverage is the share of windows that reach the model's confidence "
     "threshold; accuracy when sure is on those. Windows named also reach its level threshold."
@@ -147,7 +152,7 @@ def notes(row: Line) -> list[str]:
 
 def evaluation(row: ScoredRow) -> str:
     sentences = [
-        f"A clip's windows decided by {row['voting']} voting, and always answering the commonest "
+        f"A clip's class was {_VOTES[row['voting']]}. Always answering the commonest "
         f"training class scores {percent(row['majority_baseline'])}."
     ]
     if confidence := (row["monitoring"] or {}).get("confidence"):
