@@ -68,7 +68,7 @@ class History:
 
 @dataclass(frozen=True, eq=False)
 class Rehearsal:
-    """These are scores of training sound, each from a model that had not learnt from it."""
+    """Cross-validated scores: each is from a model that had not learnt that training clip."""
 
     positions: NDArray[np.int64]  # of the clips, counted through `train` and then `negatives`
     window_counts: NDArray[np.int64]  # of each, at the bundle's hop
@@ -133,7 +133,7 @@ class Family(ModelSettings):
 
     @property
     def rehearses(self) -> bool:
-        """Whether it validates itself on its training clips, so that none need be held out."""
+        """Whether it cross-validates on its training clips, so that none need be held out."""
         return False
 
     def rehearsal(self, trained_folder: Path) -> dict[str, Rehearsal]:
@@ -145,12 +145,12 @@ class Family(ModelSettings):
         return ""
 
     def extractors(self) -> dict[str, Extractor]:
-        """For training clips."""
+        """Returns the extractors for training clips."""
         return self.validation_extractors()
 
     @abstractmethod
     def validation_extractors(self) -> dict[str, Extractor]:
-        """For validation clips: nothing that only augmentation or a teacher needs."""
+        """Returns those for validation clips, which need no augmentation and no teacher."""
 
     @abstractmethod
     def training_identity(self) -> str:
@@ -181,7 +181,7 @@ class Family(ModelSettings):
 
     @abstractmethod
     def rough_seconds(self, clip_count: int, audio_s: float) -> float:
-        """Of one training on one core."""
+        """Returns the rough time of one training on one core."""
 
 
 def make_bundle(

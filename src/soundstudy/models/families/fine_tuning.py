@@ -52,7 +52,9 @@ def better_if_tuned(
         return None
     learnt = with_frames(whole, rehearsing.without(data, held_out))
     network, history = whole.fitted(learnt, seed, advance)
-    score, takes, scored = scorer(network), head.extractors()["takes"], {}
+    score = scorer(network)
+    takes = head.extractors()["takes"]
+    scored = {}
     for position in np.flatnonzero(held_out).tolist():
         pcm = rehearsing.features_at(data, "waveform", position)[0][:, 0]
         scored[position] = [

@@ -53,7 +53,7 @@ class KerasFamily(Family):
 
     @abstractmethod
     def seconds_per_window(self) -> float:
-        """Of training, roughly, on one recent core."""
+        """Returns the rough time that training spends on a window, on one recent core."""
 
     @property
     def places(self) -> Places:
@@ -201,8 +201,8 @@ class KerasFamily(Family):
     def _bundle(
         self, tflite: bytes, precision: str, class_names: Sequence[str], *notes: str
     ) -> Bundle:
-        stages, notes = self.stages(tflite), (*self.notes(), *notes)
-        return make_bundle(self, precision, stages, class_names, notes, self.credits())
+        notes = (*self.notes(), *notes)
+        return make_bundle(self, precision, self.stages(tflite), class_names, notes, self.credits())
 
 
 def save_weights(network: Any, folder: Path) -> None:
@@ -239,7 +239,7 @@ class SpectrogramFamily(KerasFamily):
         return self.training.distil and self.training.teacher_share > 0
 
     def input_digests(self) -> list[str]:
-        teacher = [panel.identity()] if (panel := self.panel) else []
+        teacher = [self.panel.identity()] if self.panel else []
         return [*teacher, *super().input_digests()]
 
     def method(self, trained_folders: Sequence[Path] = ()) -> str:
@@ -278,7 +278,7 @@ class SpectrogramFamily(KerasFamily):
         return extractors
 
     def _waveform(self) -> Waveform:
-        teacher_hz = panel.sample_rate_hz if (panel := self.panel) else 0
+        teacher_hz = self.panel.sample_rate_hz if self.panel else 0
         return Waveform.above(max(self.frontend.sample_rate_hz, teacher_hz))
 
     def sampler(self, examples: Examples) -> Sampler:

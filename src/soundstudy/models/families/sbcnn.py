@@ -59,9 +59,7 @@ class Sbcnn(SpectrogramFamily):
         for layer in range(self.layers):
             last = layer == self.layers - 1
             x = self._block(layers, x, layer, "valid" if last else "same")
-            if self.batch_norm:
-                x = layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM)(x)
-            x = layers.ReLU()(x)
+            x = self._activated(layers, x)
             if self.pool and not last:
                 # The thesis pools before ReLU. That is the same function, but the converter
                 # would fuse the two, and the Edge TPU takes no activation on pooling.
@@ -69,13 +67,18 @@ class Sbcnn(SpectrogramFamily):
         x = layers.Flatten()(x)
         for units, activation in ((self.dense, "relu"), (class_count, self.objective.activation)):
             x = layers.Dropout(self.dropout)(x)
-            x = layers.Dense(units, activation, kernel_regularizer=keras.regularizers.L2(self.l2))(
-                x
-            )
+            penalty = keras.regularizers.L2(self.l2)
+            x = layers.Dense(units, activation, kernel_regularizer=penalty)(x)
         return keras.Model(spectrogram, x)
 
+    def _activated(self, layers: Any, x: Any) -> Any:
+        if self.batch_norm:
+            x = layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM)(x)
+        return layers.ReLU()(x)
+
     def _block(self, layers: Any, x: Any, layer: int, padding: str) -> Any:
-        filters, kernel, stride = self.filters_of(layer), self.kernel, 1 if self.pool else 2
+        filters, kernel = self.filters_of(layer), self.kernel
+        stride = 1 if self.pool else 2
         # BatchNorm cancels a bias that comes just before it.
         bias = not self.batch_norm
         if layer == 0 or self.block == "standard":
@@ -95,7 +98,5 @@ class Sbcnn(SpectrogramFamily):
             layers.DepthwiseConv2D((kernel, 1), padding="same", use_bias=bias),
         ):
             x = convolution(x)
-            x = layers.ReLU()(
-                layers.BatchNormalization(momentum=BATCH_NORM_MOMENTUM)(x) if self.batch_norm else x
-            )
+            x = self._activated(layers, x)
         return layers.Conv2D(filters, 1, use_bias=bias)(x)

@@ -45,7 +45,6 @@ class UserKeras(SpectrogramFamily):
                 raise InputError(f"{path}: no such file, yet '{self.name}' depends on it.")
 
     def network(self, class_count: int) -> Any:
-
         built = call(self.file, self.function, self.input_shape, class_count, **self.arguments)
         place = f"{self.file}: {self.function}()"
         return with_scores(built, self.input_shape, class_count, self.objective, place)

@@ -83,8 +83,11 @@ class Composer(ABC):
     """A composer is the source of scenes and targets for one task, whatever the family."""
 
     def __init__(self, material: Material, rng: np.random.Generator) -> None:
-        self._material, self._recipe, self._rng = material, material.recipe, rng
-        self._rate_hz, panel = material.rate_hz, material.panel
+        self._material = material
+        self._recipe = material.recipe
+        self._rng = rng
+        self._rate_hz = material.rate_hz
+        panel = material.panel
         rates_hz = {self._rate_hz, panel.sample_rate_hz} if panel else {self._rate_hz}
         self._source_rate_hz = material.source_rate_hz
         self._negatives = Sounds(self._negative_pcm(), self._source_rate_hz)
@@ -177,8 +180,9 @@ class ClassComposer(Composer):
 
     def __init__(self, material: Material, rng: np.random.Generator) -> None:
         super().__init__(material, rng)
-        examples, heard = material.examples, None
+        examples = material.examples
         self._one_hot = examples.targets
+        heard = None
         if material.most_samples:
             heard = material.most_samples * self._source_rate_hz // self._rate_hz
         self._clips = Sounds([pcm[:heard] for pcm in waveforms(examples)], self._source_rate_hz)
@@ -186,7 +190,8 @@ class ClassComposer(Composer):
         self._next_clips = shuffled(self._drawable, SCENES_AT_ONCE, rng)
 
     def compose(self, hearing: Hearing) -> Composed:
-        class_count, strange = self._material.class_count, None
+        class_count = self._material.class_count
+        strange = None
         targets = np.full((SCENES_AT_ONCE, class_count), 1 / class_count, np.float32)
         audible = np.zeros((SCENES_AT_ONCE, 1), np.float32)
         if self._negatives.pcm and self._rng.random() < NEGATIVE_SHARE:

@@ -25,11 +25,12 @@ from soundstudy.models.training.hearing import Floats, Hearing
 from soundstudy.models.training.sampling import Positions, shuffled
 
 EVENT_SHARE = 0.4  # of the scenes that are made from the dataset
-# Of those scenes, the shares that get a second sound, and how far below the first it lies.
-BED_SHARE, BED_DB = 0.5, (4, 26)
-OVERLAP_SHARE, OVERLAP_DB = 0.1, (-6, 6)
-# Shares of a scene: the most that lies before a clip begins, and the least that it fills.
-_LEAD, _LEAST = 0.6, 0.3
+BED_SHARE = 0.5  # of those scenes, which get a negative as their background
+BED_DB = 4, 26  # how far below the first sound it lies
+OVERLAP_SHARE = 0.1  # of those scenes, which get a second event
+OVERLAP_DB = -6, 6
+_LEAD = 0.6  # the largest share of a scene that lies before its clip begins
+_LEAST = 0.3  # the smallest share of a scene that its clip fills
 _EDGE = 0.12  # a window may leave this much of its scene out, at either end
 MISTAKEN_SCENE_SHARE = 0.12  # of a batch
 MISTAKEN_CLIP_SHARE = 0.5  # of the negatives in new scenes
@@ -129,11 +130,16 @@ class EventComposer(Composer):
     def _placed(self, chosen: Positions, gains_db: Levels, lead: float) -> tuple[Spectra, Floats]:
         """Returns a part of each clip, and its targets. A faint part of an event has none."""
         samples, sounds = self._source_samples(), self._clips
-        edge, targets, parts = int(_EDGE * samples), self._targets[chosen], []
+        edge = int(_EDGE * samples)
+        targets = self._targets[chosen]
+        parts = []
         for clip, wanted in zip(chosen, targets, strict=True):
             pcm = sounds.pcm[clip]
-            first = -int((lead or _EDGE * self._is_event[clip]) * samples)
-            last = max(len(pcm) - int((_LEAST if lead else 1) * samples), first)
+            if lead:
+                first, filled = -int(lead * samples), int(_LEAST * samples)
+            else:
+                first, filled = -edge if self._is_event[clip] else 0, samples
+            last = max(len(pcm) - filled, first)
             for start in self._rng.integers(first, last, TRIES, endpoint=True).tolist():
                 part = np.pad(pcm[max(start, 0) : start + samples], (max(-start, 0), 0))
                 if peak_db(part[edge : samples - edge]) > sounds.peaks_db[clip] - LOUD_DB:

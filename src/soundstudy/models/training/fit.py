@@ -52,7 +52,9 @@ def fit(
     step = training_step(learner, recipe, steps * recipe.epochs)
     predict = traced(partial(forward, training=False))
     curves: dict[str, list[float]] = defaultdict(list)
-    best, chosen_epoch, chosen_weights = (-math.inf, 0.0), recipe.epochs, None
+    best = -math.inf, 0.0
+    chosen_epoch = recipe.epochs
+    chosen_weights = None
     for epoch in range(recipe.epochs):
         sums = np.zeros(2)
         for done in range(steps):
@@ -68,7 +70,9 @@ def fit(
             figures |= points
             merit = score, -figures["val_loss"]
             if recipe.keep == "best" and merit > best:
-                best, chosen_epoch, chosen_weights = merit, epoch + 1, network.get_weights()
+                best = merit
+                chosen_epoch = epoch + 1
+                chosen_weights = network.get_weights()
         for name, value in figures.items():
             curves[name].append(float(value))
     if chosen_weights is not None:

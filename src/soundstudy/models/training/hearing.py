@@ -57,7 +57,10 @@ class Hearing:
         own_noises: Sequence[Floats] = (),
     ) -> None:
         """All windows share `draw_count` draws of each step, and the user's `own_noises`."""
-        self._frontend, self._recipe, self._scenes, self.rng = frontend, recipe, scenes, rng
+        self._frontend = frontend
+        self._recipe = recipe
+        self._scenes = scenes
+        self.rng = rng
         places = Places(recipe.rooms, recipe.microphones, reuses_draws=False)
         self._environment = environment = places.everywhere()
         self._samples = scene_samples(frontend, recipe)
@@ -161,7 +164,8 @@ class _Bands:
         self._takes[chosen] = -1
 
     def add_noise(self, noise: DrawNoise, chosen: Chosen, snrs_db: Decibels) -> None:
-        self._noise_powers = _factors(self._levels_dbfs - snrs_db) * chosen[:, None, None]
+        self._noise_powers = _factors(self._levels_dbfs - snrs_db)
+        self._noise_powers[~chosen] = 0
 
     def colour(self, microphone: DrawResponse, chosen: Chosen) -> None:
         curves = self._hearing.microphones

@@ -25,8 +25,8 @@ from soundstudy.models.training.sampling import Batch, Positions, SpectrogramSam
 
 COMPOSERS = {"classes": ClassComposer, "events": EventComposer}  # by an objective's `scenes`
 HELD_BYTES = 256 * 2**20
-# This share of the scenes is made first, and the rest by that share of the steps.
-_MADE_FIRST, _ALL_MADE_BY = 0.15, 0.7
+_MADE_FIRST = 0.15  # the share of the scenes that is made before the first step
+_ALL_MADE_BY = 0.7  # the share of the steps by which the rest are made
 _SCENES_PER_DRAW = 20  # of a room, a noise and a microphone
 _BATCHES_AHEAD = 16
 
@@ -85,11 +85,13 @@ class SceneSampler(SpectrogramSampler):
             np.empty((room * SCENES_AT_ONCE, *a.shape[1:]), a.dtype) for a in scenes
         )
         made = 0
+        fewest_groups = size / SCENES_AT_ONCE if room > 1 else 0
         unscored: deque[tuple[Positions, Positions, Floats, Floats]] = deque(maxlen=_BATCHES_AHEAD)
         for step in range(steps):
             share = _MADE_FIRST + (1 - _MADE_FIRST) * min(1, step / steps / _ALL_MADE_BY)
-            while made < min(groups, max(share * groups, size / SCENES_AT_ONCE * (room > 1))):
-                scenes = composer.compose(hearing) if made else scenes
+            while made < min(groups, max(share * groups, fewest_groups)):
+                if made:
+                    scenes = composer.compose(hearing)
                 held.put(made % room * SCENES_AT_ONCE, scenes)
                 made += 1
             drawn = composer.draw(min(made, room) * SCENES_AT_ONCE, size)
