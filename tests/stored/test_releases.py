@@ -1,7 +1,7 @@
 """What an earlier release stored opens whole.
 
-Each archive was written by that release's code. That of 0.4.0 is without its plots and pages, and
-also holds a detector, and each shipped study as that release logged it.
+Each archive was written by that release's code. From 0.4.0 on, it is without its plots and pages,
+and also holds a detector, and each shipped study as that release logged it.
 """
 
 import tarfile
@@ -16,15 +16,12 @@ from soundstudy.spec.study import load_study
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["0.2.0", "0.4.0"])
+@pytest.fixture(params=["0.2.0", "0.4.0", "0.5.0"])
 def stored(request, project, monkeypatch):
     with tarfile.open(Path(__file__).with_name(f"release-{request.param}.tar.xz")) as archive:
         archive.extractall(project.folder, filter="data")
     monkeypatch.chdir(project.folder)
     return project
-
-
-only_0_4 = pytest.mark.parametrize("stored", ["0.4.0"], indirect=True)
 
 
 def test_its_rows_and_models_open(stored):
@@ -58,10 +55,12 @@ def test_its_study_file_runs_into_its_store(stored):
     assert [row["status"] for row in stored.rows()] == ["ok", "ok"]
 
 
-@only_0_4
-def test_its_detector_opens_and_a_rate_that_seconds_of_sound_kept_is_not_shown(stored):
+@pytest.mark.parametrize(
+    ("stored", "pi_status"), [("0.4.0", "unavailable"), ("0.5.0", "ok")], indirect=["stored"]
+)
+def test_its_detector_opens_and_a_rate_that_seconds_of_sound_kept_is_not_shown(stored, pi_status):
     rows = soundstudy.load_rows("alarm")
-    assert rows.status.tolist() == ["ok", "ok", "unavailable"]
+    assert rows.status.tolist() == ["ok", "ok", pi_status]
     assert rows.event_recall[0] == 1 and rows.keeps_rate.isna().all()
     for source in ("detector", rows.run_id[0]):
         model = soundstudy.load_model(source)
@@ -70,7 +69,7 @@ def test_its_detector_opens_and_a_rate_that_seconds_of_sound_kept_is_not_shown(s
     assert "false alarms" in stored.study("report", "alarm").stdout
 
 
-@only_0_4
+@pytest.mark.parametrize("stored", ["0.4.0", "0.5.0"], indirect=True)
 def test_the_studies_that_it_logged_load(stored):
     tasks = {path.stem: load_study(path).options.task for path in Path("resolved").iterdir()}
     assert len(tasks) == 9 and tasks["street_alarm"] == "detection"

@@ -40,6 +40,8 @@ from soundstudy.spec.variations import Candidate, apply_override, count_models, 
 from soundstudy.spec.yaml_files import place_of, read_mapping
 
 MAX_CELLS = 10_000
+# A logged study spells out the defaults of its release, even for keys that its task does not read.
+_EARLIER_DEFAULTS = {"voting": "mean"}
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -229,7 +231,7 @@ def _check_task(
             if key not in TASK_KEYS or key in task.keys:
                 continue
             default = type(settings).model_fields[key].get_default(call_default_factory=True)
-            if getattr(settings, key) != default:
+            if getattr(settings, key) not in (default, _EARLIER_DEFAULTS.get(key, default)):
                 readers = [name for name in plugin_names("tasks") if key in _task(name).keys]
                 wanted = " or ".join(f"`task: {name}`" for name in readers)
                 raise at(place_of(key), f"`{key}` is only for {wanted}.")
