@@ -1,23 +1,24 @@
-"""The C that a bundle or a bare graph becomes, for one processor."""
+"""Generates all the C of a bundle, or of a bare graph, for one processor."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from soundstudy.compiler.cores.core import Processor
 from soundstudy.compiler.frontend.generator import FrontendCode, compile_frontend
 from soundstudy.compiler.frontend.microphone import MicrophoneCode, compile_microphone
-from soundstudy.compiler.network import Layer, NetworkCode, compile_network
+from soundstudy.compiler.network import Layer, NetworkCode
 from soundstudy.compiler.templates import render
-from soundstudy.errors import Cause, UnsupportedError
+from soundstudy.errors import UnsupportedError
 from soundstudy.inference.decisions import QUIET, STEPS, UNKNOWN, rule_of
 from soundstudy.inference.events import gap_windows
 from soundstudy.inference.gate import rise_db
 from soundstudy.inference.windows import SILENCE_DBFS
 from soundstudy.platforms.mcu.chip import USUAL_BAUD, Chip
+from soundstudy.platforms.mcu.memory import Room, Taken
 from soundstudy.platforms.mcu.update import (
     FORMAT_VERSION,
     MAGIC,
@@ -32,17 +33,15 @@ from soundstudy.spec.platform import MicrophoneSettings
 from soundstudy.tflite.graph import Graph, Tensor, read_graph, with_signed_ends
 
 PREFIX = "model"
-_WAVEFORM_PIECE_SAMPLES = 256  # since its frames are single samples
-_MOST_SMOOTHING_MS = 2000  # that an update's triggers may bring
-_UNLIMITED_BYTES = 1 << 31
+# Other front ends take a frame hop of sound at a time, but a waveform has no frames.
+_WAVEFORM_PIECE_SAMPLES = 256
+# The longest time over which an update's triggers may average their scores.
+_MOST_SMOOTHING_MS = 2000
 
-# What the compiler is not told of, rounded up. The linker gives the figures that are reported.
-USED_STACK_BYTES = 448
-_FIRMWARE_RAM_BYTES = 96
+# Estimates, rounded up, that only guide the compiler. The reported sizes come from the linker.
 _LIBRARY_RAM_BYTES = 128
-_RUN_BYTES = 32
-_MARK_BYTES = 16
-_FIRMWARE_FLASH_BYTES = 1024
+_RUN_BYTES = 32  # of each `run` in events.c.j2
+_MARK_BYTES = 16  # of each of the `marks` in gate.c.j2
 _LIBRARY_CODE_BYTES = 9216
 _MICROPHONE_CODE_BYTES = 1024
 _SOFT_FLOAT_BYTES = 4096
@@ -68,18 +67,26 @@ class Program:
     @property
     def layers(self) -> list[Layer]:
         layers = [layer for code in self.networks.values() for layer in code.layers]
-        if self.update and (head := self.update.head):
-            dense, symbol = head.dense.operator, f"{self.prefix}_run_head"
-            sizes = head.inputs, len(self.update.content)
-            layers.append(Layer(dense.outputs[0].name, dense.kind, dense.macs, *sizes, symbol))
+        if self.update and self.update.head:
+            dense = self.update.head.dense.operator
+            head = Layer(
+                dense.outputs[0].name,
+                dense.kind,
+                dense.macs,
+                ram_bytes=self.update.head.inputs,
+                flash_bytes=len(self.update.content),
+                symbol=f"{self.prefix}_run_head",
+            )
+            layers.append(head)
         return layers
 
     @property
     def further_pieces(self) -> dict[str, int]:
         """The arrays of tensors that the linker must put in other regions than the arena's."""
-        return {
-            n: size for code in self.networks.values() for n, size in code.further_pieces.items()
-        }
+        pieces: dict[str, int] = {}
+        for code in self.networks.values():
+            pieces |= code.further_pieces
+        return pieces
 
     @property
     def piece_samples(self) -> int:
@@ -95,79 +102,9 @@ class Program:
 
     @property
     def buffer_bytes(self) -> int:
-        """What the firmware keeps of incoming sound, where a product would have its DMA buffer."""
+        """The size of the buffer for incoming sound, which stands in for a product's DMA buffer."""
         assert self.bundle is not None
         return _buffer_bytes(self.bundle, self.microphone)
-
-
-class _Taken(NamedTuple):
-    """What the rest of the program has taken before a network is compiled."""
-
-    ram_bytes: int = 0
-    flash_bytes: int = 0
-
-    def plus(self, ram_bytes: int, flash_bytes: int) -> "_Taken":
-        return _Taken(self.ram_bytes + ram_bytes, self.flash_bytes + flash_bytes)
-
-
-@dataclass(frozen=True)
-class _Room:
-    """The processor and memory that a program is compiled for. Only a budget limits no chip."""
-
-    processor: Processor
-    budget: Budget
-    chip: Chip | None = None
-
-    def compile(
-        self,
-        graph: Graph,
-        prefix: str,
-        taken: _Taken,
-        input_symbol: str | None = None,
-        free_ram_bytes: int = 0,
-    ) -> NetworkCode:
-        """`input_symbol` names the front end's array, if that holds the network's input."""
-        regions = self._regions(taken)
-        flash_limit_bytes = self.chip.flash.size_bytes if self.chip else _UNLIMITED_BYTES
-        used_bytes = taken.flash_bytes + _FIRMWARE_FLASH_BYTES
-        if used_bytes >= flash_limit_bytes:
-            raise _no_room("flash", used_bytes, flash_limit_bytes)
-        flash_budget_bytes = self.budget.flash_bytes
-        return compile_network(
-            graph,
-            prefix,
-            self.processor,
-            regions[0],
-            flash_limit_bytes - used_bytes,
-            ram_budget_bytes=self._ram_budget_bytes(taken),
-            flash_budget_bytes=flash_budget_bytes and max(flash_budget_bytes - used_bytes, 1),
-            further_ram_bytes=regions[1:],
-            input_symbol=input_symbol,
-            free_ram_bytes=free_ram_bytes,
-        )
-
-    def arena_bytes(self, taken: _Taken) -> int:
-        """Returns the largest arena that keeps the budget."""
-        return min(self._regions(taken)[0], self._ram_budget_bytes(taken) or _UNLIMITED_BYTES)
-
-    def _ram_budget_bytes(self, taken: _Taken) -> int | None:
-        used_bytes = taken.ram_bytes + _FIRMWARE_RAM_BYTES + USED_STACK_BYTES
-        return self.budget.ram_bytes and max(self.budget.ram_bytes - used_bytes, 1)
-
-    def _regions(self, taken: _Taken) -> list[int]:
-        """Returns what each region of RAM has left for tensors, from the most to the least."""
-        if self.chip is None:
-            return [_UNLIMITED_BYTES]
-        used_bytes = taken.ram_bytes + _FIRMWARE_RAM_BYTES
-        rooms = [region.size_bytes for region in self.chip.ram]
-        rooms[0] -= self.chip.stack_bytes
-        rooms.sort()
-        # The rest of the program goes into the smallest region that has room for all of it.
-        region = next((at for at, room in enumerate(rooms) if room > used_bytes), None)
-        if region is None:
-            raise _no_room("RAM", used_bytes, rooms[-1])
-        rooms[region] -= used_bytes
-        return sorted(rooms, reverse=True)
 
 
 @dataclass(frozen=True)
@@ -184,25 +121,21 @@ class BuildTarget:
         return self.chip.processor if self.chip else Processor()
 
     def program(self, bundle: Bundle, prefix: str, processor: Processor | None = None) -> Program:
-        """Returns the C for the target's own processor, or its like for another."""
-        room = _Room(self.processor, self.budget, self.chip)
+        """Returns the C for the target's own processor or, within the same budget, for another."""
+        room = Room(self.processor, self.budget, self.chip)
         if processor and processor != self.processor:
             room = replace(room, processor=processor, chip=None)
         return _program(bundle, prefix, room, self.microphone)
 
 
 def graph_program(graph: Graph, chip: Chip, budget: Budget) -> Program:
-    network = _Room(chip.processor, budget, chip).compile(graph, PREFIX, _Taken())
+    network = Room(chip.processor, budget, chip).compile(graph, PREFIX, Taken())
     return Program(PREFIX, network.files, {"model": network}, network.arena_bytes)
-
-
-def bundle_program(bundle: Bundle, chip: Chip, budget: Budget, prefix: str = PREFIX) -> Program:
-    return BuildTarget(chip, budget, chip.microphone).program(bundle, prefix)
 
 
 def host_program(bundle: Bundle, fixed: bool) -> Program:
     """Returns portable C that gives the scores of every chip with this kind of front end."""
-    return _program(bundle, PREFIX, _Room(Processor(fpu=not fixed), Budget(1)), None)
+    return _program(bundle, PREFIX, Room(Processor(fpu=not fixed), Budget(1)), None)
 
 
 def frontend_files(bundle: Bundle, prefix: str, fixed: bool) -> dict[str, str]:
@@ -263,10 +196,10 @@ def _gate_files(
 
 
 def _program(
-    bundle: Bundle, prefix: str, room: _Room, microphone: MicrophoneSettings | None
+    bundle: Bundle, prefix: str, room: Room, settings: MicrophoneSettings | None
 ) -> Program:
     graphs = {stage.name: with_signed_ends(read_graph(stage.tflite)) for stage in bundle.stages}
-    _check_joints(bundle, graphs)
+    _check_stages_connect(bundle, graphs)
     update = make_update(bundle)
     if update.head:
         del graphs["head"]
@@ -274,14 +207,10 @@ def _program(
     fixed = not room.processor.fpu
     frontend = _frontend(bundle, prefix, fixed, first.inputs[0])
     rate_hz = bundle.frontend.settings.sample_rate_hz
-    heard = compile_microphone(microphone, rate_hz, prefix) if microphone else None
+    microphone = compile_microphone(settings, rate_hz, prefix) if settings else None
 
-    taken = _Taken(frontend.ram_bytes, frontend.table_bytes + _SOFT_FLOAT_BYTES * fixed)
-    taken = taken.plus(_state_bytes(bundle, update), _LIBRARY_CODE_BYTES + len(update.content))
-    embedding_bytes = sum(4 * graph.inputs[0].size for graph in later)
-    taken = taken.plus(embedding_bytes + _buffer_bytes(bundle, heard), 0)
-    if heard:
-        taken = taken.plus(heard.ram_bytes, heard.table_bytes + _MICROPHONE_CODE_BYTES)
+    taken = _taken_by_library(bundle, update, frontend, microphone, fixed)
+    taken = taken.plus(ram_bytes=sum(4 * graph.inputs[0].size for graph in later))  # the embedding
     free_bytes = room.arena_bytes(taken)
     # The network does not run while the front end sleeps, so the two share the arena.
     asleep_bytes = _gate_bytes(bundle, frontend, sleeps=True)
@@ -296,14 +225,31 @@ def _program(
         free_bytes -= further_bytes
 
     tensor_bytes = max(code.arena_bytes for code in networks.values())
-    fits = asleep_bytes <= max(tensor_bytes, free_bytes)
-    sleeps = _gains_by_sleep(bundle) and fits
+    sleeps = _gains_by_sleep(bundle) and asleep_bytes <= max(tensor_bytes, free_bytes)
     arena_bytes = max(tensor_bytes, _gate_bytes(bundle, frontend, sleeps))
     # What RAM is still left may hold the front end's tables, where flash is slow.
     spare = {"flash": room.processor.flash, "spare_ram_bytes": free_bytes - arena_bytes}
     frontend = _frontend(bundle, prefix, fixed, first.inputs[0], **spare)
-    program = Program(prefix, {}, networks, arena_bytes, bundle, heard, update, sleeps)
+    program = Program(prefix, {}, networks, arena_bytes, bundle, microphone, update, sleeps)
     return replace(program, files=_library_files(program, bundle, update, frontend))
+
+
+def _taken_by_library(
+    bundle: Bundle,
+    update: Update,
+    frontend: FrontendCode,
+    microphone: MicrophoneCode | None,
+    fixed: bool,
+) -> Taken:
+    """Estimates the memory of all but the networks."""
+    taken = Taken(frontend.ram_bytes, frontend.table_bytes)
+    taken = taken.plus(_state_bytes(bundle, update), _LIBRARY_CODE_BYTES + len(update.content))
+    taken = taken.plus(ram_bytes=_buffer_bytes(bundle, microphone))
+    if fixed:
+        taken = taken.plus(flash_bytes=_SOFT_FLOAT_BYTES)
+    if microphone:
+        taken = taken.plus(microphone.ram_bytes, microphone.table_bytes + _MICROPHONE_CODE_BYTES)
+    return taken
 
 
 def _most_windows(bundle: Bundle) -> int:
@@ -355,16 +301,7 @@ def _library_files(
     return files | (program.microphone.files if program.microphone else {})
 
 
-def _no_room(memory: str, needed_bytes: int, available_bytes: int) -> UnsupportedError:
-    what = (
-        f"the firmware needs {{}} bytes of {memory} before the network is counted, "
-        "but {} bytes are available"
-    )
-    remedy = "Choose a smaller front end or a larger chip."
-    return UnsupportedError(Cause(what, remedy, (needed_bytes, available_bytes)))
-
-
-def _check_joints(bundle: Bundle, graphs: Mapping[str, Graph]) -> None:
+def _check_stages_connect(bundle: Bundle, graphs: Mapping[str, Graph]) -> None:
     given = math.prod(bundle.frontend.settings.shape)
     for stage, graph in graphs.items():
         ends = (*graph.inputs, *graph.outputs)

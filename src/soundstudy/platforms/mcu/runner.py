@@ -28,8 +28,8 @@ from soundstudy.platforms.mcu.firmware import (
 from soundstudy.platforms.mcu.mailbox import Commands, Mailbox, Target
 from soundstudy.platforms.mcu.program import (
     PREFIX,
+    BuildTarget,
     Program,
-    bundle_program,
     graph_program,
     host_program,
 )
@@ -157,7 +157,7 @@ class McuRunner:
 
     def program(self, bundle: Bundle, prefix: str = PREFIX) -> Program:
         """Returns the C that is scored, timed and exported."""
-        return bundle_program(bundle, self._chip, self._budget, prefix)
+        return BuildTarget(self._chip, self._budget, self._chip.microphone).program(bundle, prefix)
 
     def profile_bundle(self, bundle: Bundle) -> Profile:
         """Returns what a bundle costs from PCM to scores, layer by layer."""

@@ -34,13 +34,8 @@ from soundstudy.platforms.mcu.export import (
     write_files,
 )
 from soundstudy.platforms.mcu.firmware import HostBuild, compile_for_chip, memory_of
-from soundstudy.platforms.mcu.program import (
-    PREFIX,
-    USED_STACK_BYTES,
-    BuildTarget,
-    Program,
-    host_program,
-)
+from soundstudy.platforms.mcu.memory import USED_STACK_BYTES
+from soundstudy.platforms.mcu.program import PREFIX, BuildTarget, Program, host_program
 from soundstudy.platforms.mcu.runner import (
     TIMED_WINDOWS,
     checked_scores,
