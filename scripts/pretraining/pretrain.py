@@ -1,7 +1,7 @@
 """Teaches a compact network to hear as YAMNet and mn04 do, from the stock that `stock.py` makes.
 
 The teachers heard each scene clean. The network hears it in simulated environments, and learns to
-give their embeddings and YAMNet's classes all the same, through a last layer that is then dropped.
+give their embeddings all the same, through a last layer that is then dropped.
 It goes on from the weights in the output folder, or from a narrower network's with `--start`.
 
     python scripts/pretraining/pretrain.py compact-m STOCK --windows 16000000
@@ -20,7 +20,6 @@ from soundstudy.processes import ONE_THREAD
 os.environ.update(ONE_THREAD)
 
 import numpy as np
-from breed import class_layer
 from scipy import fft
 from stock import SCENES
 
@@ -46,13 +45,16 @@ RECIPE = SpectrogramRecipe(
     absent=0,
     stretch=0.12,
 )
-COMPONENTS = 256  # of the teachers' embeddings
-TEMPERATURE = 1.5  # on YAMNet's logits
-CLASS_WEIGHT = 0.12  # of their cross-entropy, beside the components' squared error
+COMPONENTS = 384  # of the teachers' embeddings
+CONTRAST_WEIGHT = 1.3  # beside the components' squared error
+STUDENT_SHARPNESS, TEACHER_SHARPNESS = 20, 40  # factors on cosines, before a softmax
 DRAWS = 2000  # of simulated rooms, noises and microphones
 RECORDED_NOISES = 3000
 STEADIEST_SHARE = 0.15  # of the recorded scenes, which may serve as noise
-CALIBRATION_BATCHES = 4
+BUSY_NOISES = 4000
+SOUNDS_IN_A_BUSY_NOISE = 3
+CALIBRATION_WINDOWS = 1024
+SAMPLE_BATCHES = 12  # whose embeddings ship, and show a head what else there is to hear
 REPORTS = 20
 
 
@@ -71,7 +73,7 @@ class Lessons:
         self._targets = _targets(parts)
 
     def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yields inputs, the teachers' components and logits, and how audible each scene is."""
+        """Yields inputs, the teachers' components, and how audible each scene is."""
         while True:
             drawn = self._rng.integers(len(self._records), size=RECIPE.batch_size)
             inputs, audible = self._hearing.windows(self._records, drawn, self._levels_dbfs[drawn])
@@ -88,14 +90,21 @@ class Lessons:
 
 
 def _noises(parts: list[Path], rng: np.random.Generator) -> list[np.ndarray]:
-    """Returns some of the recorded scenes whose level changes least, as backgrounds."""
+    """Returns backgrounds: the steadiest recorded scenes, alone and with other sounds in them."""
     recorded = [np.load(part)["sounds"] for part in parts if "recorded" in part.name][:3]
     if not recorded:
         return []
     sounds = np.concatenate(recorded)
     unsteadiness = level_dbfs(sounds.reshape(len(sounds), 10, -1)).std(1)
-    steady = np.argsort(unsteadiness)[: round(STEADIEST_SHARE * len(sounds))]
-    return list(sounds[rng.permutation(steady)[:RECORDED_NOISES]].astype(np.float32))
+    steadiest = np.argsort(unsteadiness)[: round(STEADIEST_SHARE * len(sounds))]
+    steady = sounds[rng.permutation(steadiest)[:RECORDED_NOISES]].astype(np.float32)
+    busy = rng.choice(steady, BUSY_NOISES)
+    levels = busy.std(1, keepdims=True)
+    for _ in range(SOUNDS_IN_A_BUSY_NOISE):
+        added = rng.choice(sounds, BUSY_NOISES).astype(np.float32)
+        gains = rng.lognormal(-0.5, 0.5, levels.shape) * levels / (added.std(1, keepdims=True) + 1)
+        busy += gains * added
+    return [*steady, *busy]
 
 
 def _targets(parts: list[Path]) -> np.ndarray:
@@ -104,13 +113,16 @@ def _targets(parts: list[Path]) -> np.ndarray:
     sample = np.concatenate([np.hstack(part)[:3000] for part in heard]).astype(np.float32)
     gains = equal_voices(widths, sample)
     components = Components(sample * gains, COMPONENTS)
-    weights, bias = class_layer()
-    targets = []
-    for yamnet, mn04 in heard:
-        logits = (yamnet @ weights + bias) / TEMPERATURE
-        logits -= logits.mean(1, keepdims=True)
-        targets.append(np.hstack([components(np.hstack([yamnet, mn04]) * gains), logits]))
-    return np.concatenate(targets, dtype=np.float32)
+    return np.concatenate([components(np.hstack(part) * gains) for part in heard], dtype=np.float32)
+
+
+def losses(found: Any, wanted: Any) -> Any:
+    """Each scene should give its own components, and lie nearer to them than to the others'."""
+    errors = tf.reduce_mean(tf.square(found - wanted), 1)
+    found, wanted = tf.nn.l2_normalize(found, 1), tf.nn.l2_normalize(wanted, 1)
+    logits = STUDENT_SHARPNESS * tf.matmul(found, wanted, transpose_b=True)
+    shares = tf.nn.softmax(TEACHER_SHARPNESS * tf.matmul(wanted, wanted, transpose_b=True))
+    return errors + CONTRAST_WEIGHT * tf.nn.softmax_cross_entropy_with_logits(shares, logits)
 
 
 def widened(narrow: list[np.ndarray], wide: list[np.ndarray]) -> list[np.ndarray]:
@@ -141,9 +153,8 @@ def pretrain(
     start_afresh(0)
     network, batches = shape.network(), lessons.batches()
     forward = FastChain(network, mixed_precision=True)
-    outputs = next(batches)[1].shape[1]
-    kernel = np.random.default_rng(0).normal(0, 0.01, (2 * shape.embedding, outputs))
-    projection = [kernel, np.zeros(outputs)]
+    kernel = np.random.default_rng(0).normal(0, 0.01, (2 * shape.embedding, COMPONENTS))
+    projection = [kernel, np.zeros(COMPONENTS)]
     if start.with_suffix(".npz").exists():
         network.set_weights(widened(compact.load(start).weights(), network.get_weights()))
         projection = fitted_projection(traced(lambda x: forward(x, training=True)), batches)
@@ -157,11 +168,7 @@ def pretrain(
     def step(inputs: Any, targets: Any, audible: Any) -> Any:
         with tf.GradientTape() as tape:
             found = forward(inputs, training=True) @ kernel + bias
-            components, logits = tf.split(found, [COMPONENTS, -1], 1)
-            errors = tf.reduce_mean(tf.square(components - targets[:, :COMPONENTS]), 1)
-            shares = tf.nn.softmax(targets[:, COMPONENTS:])
-            entropies = tf.nn.softmax_cross_entropy_with_logits(shares, logits)
-            loss = tf.reduce_mean(audible * (errors + CLASS_WEIGHT * entropies))
+            loss = tf.reduce_mean(audible * losses(found, targets))
         gradients = tape.gradient(loss, [optimizer.variables, last.variables])
         optimizer.apply(gradients[0])
         last.apply(gradients[1])
@@ -172,8 +179,9 @@ def pretrain(
         loss = np.mean([step(*next(batches)).numpy() for _ in range(steps // REPORTS)])
         print(f"{report / REPORTS:.0%}: loss {loss:.4f}, {time.process_time() - started:.0f} CPU-s")
         if report % 5 == 0 and (steps > 5000 or report == REPORTS):
-            windows = np.concatenate([next(batches)[0] for _ in range(CALIBRATION_BATCHES)])
-            compact.save(stem, shape, network.get_weights(), to_tflite(network, windows))
+            windows = np.concatenate([next(batches)[0] for _ in range(SAMPLE_BATCHES)])
+            tflite = to_tflite(network, windows[:CALIBRATION_WINDOWS])
+            compact.save(stem, shape, network.get_weights(), tflite, windows)
 
 
 def main() -> None:

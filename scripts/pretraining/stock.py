@@ -3,8 +3,8 @@
 A scene is invented, or is cut from a folder of recordings and then sped up, filtered, repeated or
 mixed. Each part of the stock is one file, so a second run adds only the parts that are missing.
 
-    python scripts/pretraining/stock.py STOCK --mn04 mn04_as.onnx --invented 8
-    python scripts/pretraining/stock.py STOCK --mn04 mn04_as.onnx --recorded 12 --sounds FOLDER
+    python scripts/pretraining/stock.py STOCK --mn04 mn04_as.onnx --invented 3
+    python scripts/pretraining/stock.py STOCK --mn04 mn04_as.onnx --recorded 16 --sounds FOLDER
 """
 
 import argparse

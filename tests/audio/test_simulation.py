@@ -2,9 +2,19 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from soundstudy.audio.simulation import background, microphone_response, room_response
+from soundstudy.audio.simulation import (
+    background,
+    housed_microphone_response,
+    microphone_response,
+    room_response,
+)
 
-SIMULATORS = [room_response, microphone_response, lambda rng, rate: background(rng, rate, 5000)]
+SIMULATORS = [
+    room_response,
+    microphone_response,
+    housed_microphone_response,
+    lambda rng, rate: background(rng, rate, 5000),
+]
 
 
 @pytest.mark.parametrize("simulate", SIMULATORS)
@@ -34,3 +44,13 @@ def test_microphones_lose_bass_and_answer_at_once():
         bass, middle = np.abs(signal.freqz(response, worN=[50, 1000], fs=16_000)[1])
         losses_db.append(20 * np.log10(middle / bass))
     assert 5 < np.median(losses_db) < 20
+
+
+def test_a_case_makes_a_microphone_more_uneven_in_the_middle_of_its_range():
+    def unevenness_db(simulate):
+        responses = (simulate(np.random.default_rng(seed), 16_000) for seed in range(30))
+        hz = np.geomspace(500, 6000, 200)
+        gains = [np.abs(signal.freqz(each, worN=hz, fs=16_000)[1]) for each in responses]
+        return np.median(np.ptp(20 * np.log10(gains), axis=1))
+
+    assert unevenness_db(housed_microphone_response) > unevenness_db(microphone_response) + 4

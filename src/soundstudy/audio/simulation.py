@@ -50,12 +50,30 @@ def room_response(rng: np.random.Generator, sample_rate_hz: int) -> Sound:
 
 def microphone_response(rng: np.random.Generator, sample_rate_hz: int) -> Sound:
     """Returns the impulse response of a microphone: little bass, a bright peak and some ripple."""
+    return _response_of(_microphone_db(rng), sample_rate_hz)
+
+
+def housed_microphone_response(rng: np.random.Generator, sample_rate_hz: int) -> Sound:
+    """Returns that of a microphone in a case, whose port and cavities add peaks and notches."""
+    gains_db = _microphone_db(rng)
+    shelf = np.tanh((_CURVE_OCTAVES - math.log2(_octaves(rng, 300, 5000))) / rng.uniform(0.2, 1))
+    gains_db += rng.normal(0, 3) * shelf
+    for _ in range(rng.integers(6)):
+        centre_hz, width_octaves = _octaves(rng, 400, 8000), _octaves(rng, 0.06, 0.4)
+        gains_db += rng.uniform(-13, 13) * _peak(centre_hz, width_octaves)
+    return _response_of(gains_db, sample_rate_hz)
+
+
+def _microphone_db(rng: np.random.Generator) -> NDArray[np.float64]:
     gains_db = _low_cut_db(_octaves(rng, 25, 600), rng.uniform(0.7, 2))
     gains_db += _high_cut_db(_octaves(rng, 3500, 20_000), rng.uniform(1, 3))
-    away = (_CURVE_OCTAVES - math.log2(_octaves(rng, 1500, 7000))) / rng.uniform(0.3, 1.3)
-    gains_db += rng.uniform(-3, 12) / (1 + away**2)
+    brightness = _peak(_octaves(rng, 1500, 7000), rng.uniform(0.3, 1.3))
+    gains_db += rng.uniform(-3, 12) * brightness
     gains_db += _ripple_db(rng, 8, 2) + _ripple_db(rng, 35, rng.uniform(0, 2.5))
-    gains_db += _ripple_db(rng, 110, rng.uniform(0, 2))
+    return gains_db + _ripple_db(rng, 110, rng.uniform(0, 2))
+
+
+def _response_of(gains_db: NDArray[np.float64], sample_rate_hz: int) -> Sound:
     samples = fft.next_fast_len(round(_MICROPHONE_S * sample_rate_hz), real=True)
     response = fft.irfft(_causal(gains_db, samples, sample_rate_hz), samples)
     return (response / np.linalg.norm(response)).astype(np.float32)
@@ -89,6 +107,10 @@ def _low_cut_db(corner_hz: float, order: float) -> NDArray[np.float64]:
 
 def _high_cut_db(corner_hz: float, order: float) -> NDArray[np.float64]:
     return _low_cut_db(corner_hz, -order)
+
+
+def _peak(centre_hz: float, width_octaves: float) -> NDArray[np.float64]:
+    return 1 / (1 + ((_CURVE_OCTAVES - math.log2(centre_hz)) / width_octaves) ** 2)
 
 
 def _ripple_db(rng: np.random.Generator, points: int, deviation_db: float) -> NDArray[np.float64]:

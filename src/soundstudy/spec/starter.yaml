@@ -5,12 +5,10 @@ datasets:
   - synthetic-city                    # generated sounds, to try things out
   # - {use: folder, path: ../sounds}  # your own: a subfolder for each class
 models:
-  - stride-ds-12
+  - compact-m                         # pretrained, for a tenth of a Cortex-M4
 precisions: [int8]
 platforms:
   - laptop
   - stm32l476                         # emulated; no board is needed
   # - {use: rpi4, host: pi@raspberrypi.local}
-# A short trial. Remove this to train each model by its full recipe.
-training: {epochs: 4, windows_per_epoch: 5000, batch_size: 64, augment: false}
 final_model: true                     # also train on all folds, for `study export`

@@ -4,6 +4,7 @@ import pytest
 from soundstudy.errors import InputError
 from soundstudy.inference.frontend import features
 from soundstudy.models.features import tables
+from soundstudy.models.pretrained.backbone import Backbone
 from soundstudy.models.pretrained.compact import FOLDER
 from soundstudy.models.training.takes import LEVEL
 from soundstudy.spec.catalogue import Catalogue
@@ -48,6 +49,16 @@ def test_a_shipped_networks_graph_and_weights_agree_and_are_small(name):
     network.set_weights(backbone.weights())
     in_float = network(features(tables(backbone.frontend), windows)[..., None])
     assert np.corrcoef(backbone.embed(windows).ravel(), np.ravel(in_float))[0, 1] > 0.97
+
+
+@pytest.mark.parametrize("name", ["compact-s", "compact-m", "compact-l"])
+def test_the_shipped_embeddings_are_those_of_the_shipped_graph(name):
+    backbone = model(name).backbone
+    # These are invented sounds, which the graph embeds now.
+    fresh = Backbone.varied_embeddings(backbone).mean(0)
+    shipped = backbone.varied_embeddings().mean(0)
+    assert np.corrcoef(fresh, shipped)[0, 1] > 0.8
+    assert 0.7 < shipped.sum() / fresh.sum() < 1.4
 
 
 def test_other_shapes_train_from_scratch_for_longer():

@@ -21,7 +21,7 @@ def test_the_first_take_is_what_a_device_hears_and_the_second_is_30_db_quieter()
     windows = cut_windows(pcm, family.frontend.window_samples, family.hop_samples)
     assert np.array_equal(clean[:, :LEVEL], family.first_stage.embed(windows))
     np.testing.assert_allclose(street[:, LEVEL], clean[:, LEVEL] - 30, atol=3)
-    assert len({take.tobytes() for take in varied}) == 7
+    assert len({take.tobytes() for take in varied}) == 4
 
 
 @pytest.mark.parametrize("samples", [0, 1, 900, 5000])
@@ -59,7 +59,7 @@ def test_negatives_favour_no_class_and_no_target_is_certain(task, no_class):
         for line in take[:, :LEVEL]
     }
     is_negative = np.array([line.tobytes() in negative for line in batch.inputs])
-    assert is_negative.sum() >= 40
+    assert is_negative.sum() >= 30
     np.testing.assert_allclose(batch.targets[is_negative], no_class, atol=1e-6)
     assert 0.85 < batch.targets.max() < 0.95
 
@@ -91,3 +91,15 @@ def test_a_class_of_one_recording_leaves_a_detectors_negatives_rehearsed(
     train = labelled([0, 0, 1] + [2] * negative_count, {})
     data = TrainingData(train, train, ("common", "rare"))
     assert rehearsing.can_choose_thresholds(data, rehearsing.parts_of(data) >= 0) == is_rehearsed
+
+
+def test_a_head_learns_no_class_for_unrelated_sound_even_without_negatives():
+    family = head()
+    clips, _ = tones(3, 16_000, seed=0)
+    sampler = family.sampler(labelled([0, 1, 2], extracted(family, clips)))
+    sampler.recipe = family.recipe
+    batch = next(sampler.batches(200, 1, np.random.default_rng(0)))
+    unrelated = {line.tobytes() for line in family.first_stage.varied_embeddings()}
+    is_unrelated = np.array([line.tobytes() in unrelated for line in batch.inputs])
+    assert len({line.tobytes() for line in batch.inputs[is_unrelated]}) > 50
+    np.testing.assert_allclose(batch.targets[is_unrelated], 1 / 3, atol=1e-6)

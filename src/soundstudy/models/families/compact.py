@@ -32,8 +32,6 @@ from soundstudy.models.training import rehearsing
 from soundstudy.models.training.sampling import Sampler
 from soundstudy.records.bundle import Bundle
 
-# By an objective's `scenes`. With large weights, a detector would be sure of strange sounds too.
-HEAD_WEIGHT_DECAY = {"classes": 0.1, "events": 10}
 FINE_TUNED_MARK = "fine-tuned"  # a file beside the weights of a fold in which `auto` chose that
 
 
@@ -84,7 +82,6 @@ class Compact(SpectrogramFamily):
             return None
         kept = self.model_dump(include={"name", "task", "hop_frames", "max_windows"})
         training = self.training.model_dump(include={"rooms", "microphones", "balance"})
-        training["weight_decay"] = HEAD_WEIGHT_DECAY[self.objective.scenes]
         own = {"family": "embedding", "backbone": self.backbone.name, "training": training}
         return Embedding.model_validate(kept | own)
 
@@ -217,7 +214,9 @@ class Compact(SpectrogramFamily):
         return self.backbone.credits if self.backbone else ()
 
     def seconds_per_window(self) -> float:
-        pixels, inputs, macs = float(self.frontend.bands * self.frontend.frames), 1, 0.0
+        pixels = float(self.frontend.bands * self.frontend.frames)
+        inputs = 1
+        macs = 0.0
         for filters, layers in zip(self.shape.filters, self.layers, strict=True):
             pixels /= 4
             macs += 9 * pixels * filters * (inputs + (layers - 1) * filters)

@@ -22,15 +22,15 @@ Units = tuple[Annotated[int, Field(ge=1, le=8192)], ...]
 Handle = Annotated[str, Field(pattern="^https?://")]
 
 QUICK_TRAINING = {
-    "environments": 0.6,
+    "environments": 0.7,
     "shift_semitones": 2,
     "quiet_db": 25,
-    "mixup": 0.3,
     "epochs": 5,
     "windows_per_epoch": 32_000,
     "batch_size": 256,
     "optimizer": "adamw",
     "learning_rate": 0.003,
+    "weight_decay": 1,
     "schedule": "cosine",
     "keep": "last",
 }
@@ -131,7 +131,8 @@ class Embedding(KerasFamily):
         from soundstudy.models.training.fit import scorer
         from soundstudy.models.training.takes import LEVEL
 
-        parts, scored = rehearsing.parts_of(data), {}
+        parts = rehearsing.parts_of(data)
+        scored = {}
         if not rehearsing.can_choose_thresholds(data, parts >= 0):
             return {}
         for part in np.unique(parts[parts >= 0]):

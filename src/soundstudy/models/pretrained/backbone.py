@@ -20,6 +20,7 @@ from soundstudy.records.bundle import Stage
 from soundstudy.records.frontend import FrontendSettings
 
 MOST_EMBEDDING_WIDTH = 8192
+_INVENTED_SOUNDS = 2000
 _SAMPLES_AT_ONCE = 2**17  # their spectra then stay in the processor's cache
 
 
@@ -69,6 +70,28 @@ class Backbone(ABC):
         if not np.isfinite(embeddings).all():
             raise InputError(f"{self.name} gives values that are not finite. Check its `frontend`.")
         return embeddings
+
+    def varied_embeddings(self) -> NDArray[np.float32]:
+        """Returns those of all kinds of sound, from which a head learns what has no class."""
+        return _invented_embeddings(self)
+
+
+@cache
+def _invented_embeddings(backbone: Backbone) -> NDArray[np.float32]:
+    from scipy import fft
+
+    from soundstudy.audio.decode import to_pcm
+    from soundstudy.audio.invented import Inventor
+
+    rng, frontend = np.random.default_rng(0), backbone.frontend
+    samples = frontend.window_samples
+    inventor = Inventor(fft.next_fast_len(samples, real=True), frontend.sample_rate_hz, rng)
+    embeddings = []
+    for _ in range(0, _INVENTED_SOUNDS, 8):
+        sounds = fft.irfft(inventor.lifelike(8))[:, :samples]
+        sounds *= rng.uniform(0.02, 0.9, (8, 1)) / (np.abs(sounds).max(1, keepdims=True) + 1e-20)
+        embeddings.append(backbone.embed(to_pcm(sounds)))
+    return np.concatenate(embeddings)
 
 
 @cache

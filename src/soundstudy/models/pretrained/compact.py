@@ -1,7 +1,7 @@
 """The compact networks, up to their embedding, and the shipped ones as backbones.
 
-A shipped network is three files: its shape, its int8 graph, and the weights that fine-tuning and
-further pretraining start from.
+A shipped network is three files: its shape, its int8 graph, and its arrays. Those are the weights
+that fine-tuning starts from, and the embeddings of a sample of what it heard in pretraining.
 """
 
 import json
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from soundstudy.hashing import file_digest
+from soundstudy.inference.pipeline import interpreter_of
 from soundstudy.locations import shipped
 from soundstudy.models.pretrained.backbone import Backbone
 from soundstudy.models.recipe import BATCH_NORM_MOMENTUM
@@ -21,6 +22,7 @@ from soundstudy.records.frontend import FrontendSettings
 
 FOLDER = shipped("models") / "pretrained"
 STEM_KERNEL = 4
+_STEPS_IN_A_DEVIATION = 3  # of the kept embeddings; finer steps would only fill the file
 CREDITS = (
     "The compact networks were distilled from YAMNet (Google, Apache-2.0) and EfficientAT mn04 "
     "(F. Schmid, K. Koutini and G. Widmer, MIT).",
@@ -100,6 +102,15 @@ class CompactBackbone(Backbone):
             names = [name for name in file.files if name.startswith("values")]
             return [file[name] * file[name.replace("values", "steps")] for name in names]
 
+    def varied_embeddings(self) -> np.ndarray:
+        return _sample_of_pretraining(self.stem.with_suffix(".npz"))
+
+
+@cache
+def _sample_of_pretraining(path: Path) -> np.ndarray:
+    with np.load(path) as file:
+        return file["embeddings"].T * file["embedding_step"]
+
 
 _graph = cache(Path.read_bytes)
 
@@ -112,9 +123,15 @@ def load(stem: Path) -> CompactBackbone:
     return CompactBackbone(frontend=frontend, shape=shape, stem=stem)
 
 
-def save(stem: Path, shape: CompactShape, weights: list[np.ndarray], tflite: bytes) -> None:
-    """Kernels are kept in eight bits, as the graph has them, which halves the file."""
-    arrays: dict[str, Any] = {}
+def save(
+    stem: Path, shape: CompactShape, weights: list[np.ndarray], tflite: bytes, inputs: np.ndarray
+) -> None:
+    """Keeps the embeddings of these inputs too. They and the kernels have eight bits a value."""
+    embeddings = interpreter_of(Stage("backbone", tflite))(inputs)
+    step = max(embeddings.std() / _STEPS_IN_A_DEVIATION, embeddings.max() / 255)
+    # Each channel's values lie together, which compresses better.
+    rounded = np.ascontiguousarray(np.rint(embeddings / step).T, np.uint8)
+    arrays: dict[str, Any] = {"embeddings": rounded, "embedding_step": np.float32(step)}
     for position, values in enumerate(weights):
         steps = np.float32(1)
         if values.ndim > 1:

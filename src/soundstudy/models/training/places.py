@@ -59,8 +59,11 @@ class Places:
 
     def everywhere(self) -> Environment:
         """Returns a wide range of places, so that a model does not depend on any one of them."""
+        from soundstudy.audio.simulation import housed_microphone_response
+
         return replace(
             self.street(),
+            microphone=partial(self._response, housed_microphone_response, self.microphones),
             snr_db=(2, 24),
             gain_db=(-48, -10),
             lowest_dbfs=-68,

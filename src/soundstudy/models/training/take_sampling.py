@@ -1,15 +1,11 @@
 """A head's batches, drawn from the takes that were embedded once for all folds."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
 
-from soundstudy.audio.decode import to_pcm
-from soundstudy.audio.invented import Inventor
 from soundstudy.models.family import Examples
 from soundstudy.models.pretrained.backbone import Backbone
 from soundstudy.models.recipe import HeadRecipe
@@ -21,16 +17,16 @@ Floats = NDArray[np.float32]
 
 # These are shares of a batch, where there is such sound. The rest has a class.
 SHARES = {  # by an objective's `scenes`
-    "classes": {"negative": 0.2, "faint": 0.05, "invented": 0.2},
+    "classes": {"negative": 0.15, "faint": 0.08, "unrelated": 0.45},
     # Between an event's loud parts a detector may or may not hear it, so those teach nothing.
-    "events": {"negative": 0.7, "invented": 0.1},
+    "events": {"negative": 0.4, "unrelated": 0.4},
 }
 # An int8 score ends at 255/256. A head that is taught certainty puts its mistakes there too, where
 # no threshold can part them from right answers.
 SUREST = 0.9
 _UNSURE_DB = 10  # a window that is this much fainter than `quiet_db` still may hold its class
-_INVENTED_SOUNDS = 2000
-_LIKELY_SHARE = 0.15  # of the invented sounds, which are too like a class to be called none
+_HALF_ODDS_DB = 9  # a window that is this much fainter than another is drawn half as often
+_LIKELY_SHARE = 0.03  # of the unrelated sounds, which are too like a class to be called none
 _SAMPLED_WINDOWS = 2000
 
 
@@ -53,22 +49,22 @@ class TakeSampler(Sampler):
         windows = _Windows(self._arrays + negatives)
         targets = np.vstack([self.targets, np.tile(no_class, (len(negatives), 1))])
         pools = self._pools(windows, len(negatives))
-        strangers = self._strangers(windows, pools["labelled"], rng)
+        unrelated = self._unrelated(windows, pools["labelled"], rng)
         shares = SHARES[self._objective.scenes]
         counts: dict[str, int] = {
             name: int(shares[name] * size)
             for name in ("negative", "faint")
             if name in shares and pools[name].any()
         }
-        stranger_count = int(shares["invented"] * size) if len(strangers) else 0
-        counts["labelled"] = size - stranger_count - sum(counts.values())
+        unrelated_count = int(shares["unrelated"] * size) if len(unrelated) else 0
+        counts["labelled"] = size - unrelated_count - sum(counts.values())
         totals = {name: pools[name].cumsum() for name in counts}
         for _ in range(steps):
             drawn = {name: _draw(totals[name], count, rng) for name, count in counts.items()}
             faint = drawn.pop("faint", np.zeros(0, np.int64))
             known = np.concatenate(list(drawn.values()))
-            strange = strangers[rng.integers(len(strangers), size=stranger_count)]
-            inputs = np.vstack([windows.embeddings(np.concatenate([known, faint])), strange])
+            own = windows.embeddings(np.concatenate([known, faint]))
+            inputs = np.vstack([own, rng.choice(unrelated, unrelated_count)])
             wanted = np.tile(no_class, (size, 1))
             wanted[: len(known)] += SUREST * (targets[windows.clips[known]] - no_class)
             if self.recipe.mixup:
@@ -85,6 +81,7 @@ class TakeSampler(Sampler):
         has_class = labels[windows.clips] < class_count
         quiet_db = recipe.quiet_db or np.inf
         labelled = (has_class & (windows.faintness_db <= quiet_db)).astype(np.float64)
+        labelled *= 0.5 ** (windows.faintness_db / _HALF_ODDS_DB)
         # Every take counts alike, however many of its windows are loud.
         labelled /= np.maximum(np.bincount(windows.takes, labelled), 1)[windows.takes]
         with_class = self.labels[self.labels < class_count]
@@ -98,17 +95,17 @@ class TakeSampler(Sampler):
             odds *= (shares / np.maximum(np.bincount(is_clean, odds, 2), 1e-9))[is_clean]
         return pools
 
-    def _strangers(
+    def _unrelated(
         self, windows: "_Windows", odds: NDArray[np.float64], rng: np.random.Generator
     ) -> Floats:
-        """Returns embeddings of invented sounds that are unlike the classes, to be called none."""
+        """Returns embeddings of other sounds, less those that are most like a class."""
         drawn = _draw(odds.cumsum(), _SAMPLED_WINDOWS, rng)
         sample, labels = windows.embeddings(drawn), self.labels[windows.clips[drawn]]
-        invented = _invented_embeddings(self._backbone)
-        middle = invented.mean(0)
+        others = self._backbone.varied_embeddings()
+        middle = others.mean(0)
         centres = np.array([sample[labels == label].mean(0) for label in np.unique(labels)])
-        likeness = (_directions(invented - middle) @ _directions(centres - middle).T).max(1)
-        return invented[likeness < np.quantile(likeness, 1 - _LIKELY_SHARE)]
+        likeness = (_directions(others - middle) @ _directions(centres - middle).T).max(1)
+        return others[likeness < np.quantile(likeness, 1 - _LIKELY_SHARE)]
 
 
 class _Windows:
@@ -132,19 +129,6 @@ class _Windows:
 def _draw(totals: NDArray[np.float64], count: int, rng: np.random.Generator) -> Positions:
     """Takes the running sum of the odds."""
     return np.searchsorted(totals, rng.random(count) * totals[-1], side="right")
-
-
-@cache
-def _invented_embeddings(backbone: Backbone) -> Floats:
-    rng, frontend = np.random.default_rng(0), backbone.frontend
-    samples = frontend.window_samples
-    inventor = Inventor(fft.next_fast_len(samples, real=True), frontend.sample_rate_hz, rng)
-    embeddings = []
-    for _ in range(0, _INVENTED_SOUNDS, 8):
-        sounds = fft.irfft(inventor.lifelike(8))[:, :samples]
-        sounds *= rng.uniform(0.02, 0.9, (8, 1)) / (np.abs(sounds).max(1, keepdims=True) + 1e-20)
-        embeddings.append(backbone.embed(to_pcm(sounds)))
-    return np.concatenate(embeddings)
 
 
 def _directions(vectors: Floats) -> Floats:

@@ -27,9 +27,11 @@ Pcm = NDArray[np.int16]
 CLEAN_TAKE = 0
 # After the embedding, each line of a take has the window's level as it was heard, and how far the
 # clip's own sound in it lies below its loudest window.
-LEVEL, FAINTNESS = -2, -1
-_VARIED_S = 20  # of sound for each clip, so that a short one gets more takes
-_FEWEST_VARIED, _MOST_VARIED = 2, 12
+LEVEL = -2
+FAINTNESS = -1
+_VARIED_S = 12  # of sound for each clip, so that a short one gets more takes
+_FEWEST_VARIED = 2
+_MOST_VARIED = 12
 _PLAIN_EVERY = 4  # one in so many varied takes is heard in no environment
 _LEAD = 0.6  # of a window: the most that lies before a varied take's clip
 _BACKGROUND_FRAME = 512
