@@ -22,7 +22,7 @@ Units = tuple[Annotated[int, Field(ge=1, le=8192)], ...]
 Handle = Annotated[str, Field(pattern="^https?://")]
 
 QUICK_TRAINING = {
-    "environments": 0.7,
+    "environments": 0.5,
     "shift_semitones": 2,
     "quiet_db": 25,
     "epochs": 5,
