@@ -39,7 +39,7 @@ def encoded_by_ffmpeg(samples, container, codec, rate_hz=8000, **options):
     buffer = io.BytesIO()
     with av.open(buffer, "w", container, container_options=options) as output:
         stream = output.add_stream(codec, rate_hz, layout="mono")
-        stream.bit_rate = 32_000
+        stream.codec_context.bit_rate = 32_000
         frame = av.AudioFrame.from_ndarray(np.float32(samples)[None], "flt", "mono")
         frame.sample_rate, frame.pts = rate_hz, 0
         output.mux(stream.encode(frame) + stream.encode(None))

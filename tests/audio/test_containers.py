@@ -102,6 +102,8 @@ def test_an_ogg_file_with_a_closing_tag_is_whole(tmp_path):
     assert (len(pcm), notes) == (16_000, [])
 
 
+EMPTY_ID3V2 = b"ID3\4\0\0\0\0\0\x20" + bytes(32)
+LATIN_1_ID3V1 = b"TAGcaf\xe9".ljust(128, b"\0")
 ENCODERS = {
     "wav": lambda samples, rate_hz: encoded(samples, "WAV", None, rate_hz),
     "vorbis": lambda samples, rate_hz: encoded(samples, "OGG", "VORBIS", rate_hz),
@@ -109,7 +111,7 @@ ENCODERS = {
     "flac": lambda samples, rate_hz: encoded(samples, "FLAC", None, rate_hz),
     "mp3": lambda samples, rate_hz: encoded(samples, "MP3", None, rate_hz),
     "tagged mp3": lambda samples, rate_hz: (
-        encoded_by_ffmpeg(samples, "mp3", "libmp3lame", rate_hz) + b"TAG" + bytes(125)
+        EMPTY_ID3V2 + encoded(samples, "MP3", None, rate_hz) + LATIN_1_ID3V1
     ),
 }
 

@@ -39,6 +39,13 @@ def test_the_formats_of_phones_and_voice_recorders_are_read(
     assert not notes
 
 
+def test_a_tag_that_is_not_utf_8_is_no_obstacle(tmp_path):
+    content = encoded_by_ffmpeg(tone(300, 1), "ipod", "alac")
+    assert b"Lavf" in content
+    pcm, notes = heard(saved(tmp_path, content.replace(b"Lavf", b"caf\xe9")))
+    assert (len(pcm), notes) == (8000, [])
+
+
 @pytest.mark.parametrize("bits", [12, 32])
 def test_flac_of_any_depth_is_read(tmp_path, bits):
     samples = np.rint(sound(2000) * 2048) / 2048

@@ -49,9 +49,7 @@ def _opened(part: Part, container_format: str | None = None) -> Iterator[Any]:
     """Yields the first audio stream."""
     with part.open() as file:
         try:
-            container = av.open(
-                file, "r", container_format, None, _ONE_FILE_ONLY, metadata_errors="replace"
-            )
+            container = av.open(file, "r", container_format, container_options=_ONE_FILE_ONLY)
         except (av.FFmpegError, OSError) as error:
             raise UnknownFormatError(part.path, str(error)) from error
         with container:
