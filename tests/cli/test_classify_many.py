@@ -7,7 +7,6 @@ import os
 import re
 import signal
 import subprocess
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,7 +23,7 @@ from soundstudy.cli.main import make_app
 from soundstudy.errors import InputError, StudyError
 from tests.datasets.recordings import load, spans
 from tests.monitoring import tones
-from tests.project import STUDY
+from tests.project import STUDY, wait_for
 
 SCORES = {
     "season/north/20260501_080000.WAV": "llll??mmmm",
@@ -96,10 +95,11 @@ def test_a_killed_run_leaves_no_table_and_goes_on_where_it_stopped():
     last.folder.parent.mkdir(parents=True)
     # While its entry is locked, the last recording cannot be finished.
     with FileLock(last.folder.with_suffix(".lock")), subprocess.Popen(command) as running:
-        while not all(entry.is_whole() for entry in early):
+        try:
+            wait_for(lambda: all(entry.is_whole() for entry in early))
             assert running.poll() is None
-            time.sleep(0.05)
-        running.send_signal(signal.SIGKILL)
+        finally:
+            running.send_signal(signal.SIGKILL)
     assert not Path("all.csv").exists()
     assert "done earlier: 2 of 3" in classify("season -o all.csv").stderr
     assert len(table("all.csv")) == 30
