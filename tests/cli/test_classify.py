@@ -274,6 +274,7 @@ def test_a_run_gives_the_scores_that_its_study_logged(project):
     assert "fold 2" in result.stderr
     assert "quiet below -80 dBFS" in result.stderr
     windows = list(csv.DictReader(result.stdout.splitlines()))
+    amplitudes = [10 ** (float(window["level_dbfs"]) / 20) for window in windows]
     for column in ("score low", "score mid", "score high"):
-        mean = np.mean([float(window[column]) for window in windows])
+        mean = np.average([float(window[column]) for window in windows], weights=amplitudes)
         assert mean == pytest.approx(float(clip[column]), abs=1e-6)
